@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.25)
+project(lockstep VERSION 0.1.0 LANGUAGES C CXX)
+
+option(LOCKSTEP_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(LOCKSTEP_TESTS "Build the tests and benchmarks" OFF)
+option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
+option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+include(cmake/Compilers.cmake)
+include(cmake/Dependencies.cmake)
+
+# Each folder adds its own sources to this library.
+add_library(lockstep_core STATIC)
+target_include_directories(lockstep_core PUBLIC ${PROJECT_SOURCE_DIR})
+foreach(folder base device kernels tokenizer parallel model generate cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(LOCKSTEP_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

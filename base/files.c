@@ -1,0 +1,196 @@
+#include "base/files.h"
+
+#include "base/digest.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <utf8proc.h>
+
+// Above any tokenizer or prompt file, and it stops a read of an endless device.
+#define LARGEST_WHOLE_FILE ((size_t)1 << 30)
+
+bool path_exists(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0;
+}
+
+bool path_is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+char *path_join(Arena *arena, const char *folder, const char *name, Error *error) {
+    size_t size = strlen(folder);
+    return arena_printf(arena, error, "%s%s%s", folder, size && folder[size - 1] != '/' ? "/" : "",
+                        name);
+}
+
+bool folder_create(const char *path, Error *error) {
+    char prefix[PATH_MAX];
+    size_t size = strlen(path);
+    if (size == 0 || size >= sizeof prefix)
+        return BAD_INPUT(error, "cannot create a folder whose path has %zu bytes", size);
+    for (size_t end = 1; end <= size; end++) {
+        if (end < size && path[end] != '/')
+            continue;
+        memcpy(prefix, path, end);
+        prefix[end] = '\0';
+        int cause = mkdir(prefix, 0777) == 0 ? 0 : errno;
+        if (cause && !path_is_folder(prefix))
+            return BAD_INPUT(error, "cannot create the folder %s: %s", prefix, strerror(cause));
+    }
+    return true;
+}
+
+static void close_file(void *file) {
+    close(((File *)file)->descriptor);
+}
+
+static bool open_for_reading(Arena *arena, const char *path, int flags, File **out, Error *error) {
+    File *file;
+    TRY(ALLOC(arena, file, 1, error) && (file->path = arena_printf(arena, error, "%s", path)));
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | flags);
+    if (file->descriptor < 0)
+        return BAD_INPUT(error, "cannot open %s: %s", path, strerror(errno));
+    *out = file;
+    return arena_own(arena, close_file, file, error);
+}
+
+bool file_read(Arena *arena, const char *path, Text *contents, Error *error) {
+    File *file;
+    Buffer *buffer = buffer_new(arena, error);
+    TRY(buffer && open_for_reading(arena, path, 0, &file, error));
+    for (;;) {
+        buffer_reserve(buffer, 1 << 16);
+        TRY(buffer_check(buffer, error));
+        ssize_t got = read(file->descriptor, buffer->data + buffer->size,
+                           buffer->capacity - buffer->size - 1);
+        if (got == 0)
+            break;
+        if (got < 0 && errno != EINTR)
+            return BAD_INPUT(error, "cannot read %s: %s", path, strerror(errno));
+        buffer->size += got > 0 ? (size_t)got : 0;
+        buffer->data[buffer->size] = '\0';
+        if (buffer->size > LARGEST_WHOLE_FILE)
+            return BAD_INPUT(error, "%s is larger than 1 GiB, the limit for this input", path);
+    }
+    *contents = buffer_text(buffer);
+    return true;
+}
+
+static int32_t utf16_unit(Text text, size_t offset) {
+    const unsigned char *bytes = (const unsigned char *)text.data;
+    bool little_endian = bytes[0] == 0xff;
+    return bytes[offset + little_endian] << 8 | bytes[offset + !little_endian];
+}
+
+static bool convert_utf16(Arena *arena, Text *text, Error *error) {
+    Buffer *out = buffer_new(arena, error);
+    TRY(out);
+    if (text->size % 2)
+        return BAD_INPUT(error, "the UTF-16 text ends inside a character");
+    for (size_t offset = 2; offset < text->size; offset += 2) {
+        int32_t code_point = utf16_unit(*text, offset);
+        if (code_point >> 10 == 0x36 && offset + 2 < text->size &&
+            utf16_unit(*text, offset + 2) >> 10 == 0x37) {
+            offset += 2;
+            code_point =
+                0x10000 + ((code_point & 0x3ff) << 10 | (utf16_unit(*text, offset) & 0x3ff));
+        }
+        if (!utf8proc_codepoint_valid(code_point))
+            return BAD_INPUT(error, "not valid UTF-16 at byte %zu", offset);
+        utf8proc_uint8_t bytes[4];
+        buffer_append(out, bytes, (size_t)utf8proc_encode_char(code_point, bytes));
+    }
+    *text = buffer_text(out);
+    return buffer_check(out, error);
+}
+
+bool file_read_text(Arena *arena, const char *path, Text *contents, Error *error) {
+    TRY(file_read(arena, path, contents, error));
+    if (text_starts_with(*contents, "\xef\xbb\xbf"))
+        *contents = (Text){contents->data + 3, contents->size - 3};
+    else if (text_starts_with(*contents, "\xff\xfe") || text_starts_with(*contents, "\xfe\xff"))
+        return convert_utf16(arena, contents, error) || IN_CONTEXT(error, "%s", path);
+    return true;
+}
+
+bool file_open(Arena *arena, const char *path, File **file, Error *error) {
+    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+    TRY(open_for_reading(arena, path, O_NONBLOCK, file, error));
+    struct stat status;
+    if (fstat((*file)->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+        return BAD_INPUT(error, "%s is not a regular file", path);
+    uint64_t location[] = {status.st_dev, status.st_ino};
+    (*file)->size = (uint64_t)status.st_size;
+    (*file)->identity = digest_bytes(location, sizeof location, 0);
+    return true;
+}
+
+bool file_read_at(const File *file, uint64_t offset, void *bytes, size_t size, Error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got =
+            pread(file->descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (got == 0 || (got < 0 && errno != EINTR))
+            return BROKEN(error, "cannot read %s: %s", file->path,
+                          got == 0 ? "it became shorter" : strerror(errno));
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return true;
+}
+
+struct Draft {
+    File file; // under its final path
+    const char *temporary_path;
+};
+
+static void discard_draft(void *resource) {
+    Draft *draft = resource;
+    close(draft->file.descriptor);
+    if (draft->temporary_path)
+        unlink(draft->temporary_path);
+}
+
+bool draft_open(Arena *arena, const char *path, Draft **out, Error *error) {
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return BAD_INPUT(error, "cannot write %s: it exists and is not a regular file", path);
+    Draft *draft;
+    TRY(ALLOC(arena, draft, 1, error));
+    TRY(draft->file.path = arena_printf(arena, error, "%s", path));
+    TRY(draft->temporary_path = arena_printf(arena, error, "%s.%d.part", path, (int)getpid()));
+    draft->file.descriptor =
+        open(draft->temporary_path, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (draft->file.descriptor < 0)
+        return BAD_INPUT(error, "cannot write %s: %s", path, strerror(errno));
+    *out = draft;
+    return arena_own(arena, discard_draft, draft, error);
+}
+
+bool draft_write_at(Draft *draft, uint64_t offset, const void *bytes, size_t size, Error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t put = pwrite(draft->file.descriptor, (const char *)bytes + done, size - done,
+                             (off_t)(offset + done));
+        if (put < 0 && errno != EINTR)
+            return BROKEN(error, "cannot write %s: %s", draft->file.path, strerror(errno));
+        done += put > 0 ? (size_t)put : 0;
+    }
+    return true;
+}
+
+bool draft_read_at(Draft *draft, uint64_t offset, void *bytes, size_t size, Error *error) {
+    return file_read_at(&draft->file, offset, bytes, size, error);
+}
+
+bool draft_commit(Draft *draft, uint64_t size, Error *error) {
+    int descriptor = draft->file.descriptor;
+    if (ftruncate(descriptor, (off_t)size) != 0 || fsync(descriptor) != 0 ||
+        rename(draft->temporary_path, draft->file.path) != 0)
+        return BROKEN(error, "cannot write %s: %s", draft->file.path, strerror(errno));
+    draft->temporary_path = NULL;
+    return true;
+}

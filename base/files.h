@@ -1,0 +1,40 @@
+// Files and folders. Every error names the path.
+#pragma once
+
+#include "base/text.h"
+
+#include <stdint.h>
+
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+
+// "folder/name", or NULL with the error set.
+char *path_join(Arena *arena, const char *folder, const char *name, Error *error);
+
+// Creates a folder and its missing parents.
+bool folder_create(const char *path, Error *error);
+
+// The whole of a file or pipe, followed by a NUL.
+bool file_read(Arena *arena, const char *path, Text *contents, Error *error);
+
+// The same for a text file: drops a byte-order mark, and converts UTF-16 to UTF-8.
+bool file_read_text(Arena *arena, const char *path, Text *contents, Error *error);
+
+typedef struct {
+    const char *path;
+    int descriptor;
+    uint64_t size;     // when it was opened
+    uint64_t identity; // equal for two opens of one file on one host
+} File;
+
+// Opens a regular file for reading until the arena is released.
+bool file_open(Arena *arena, const char *path, File **file, Error *error);
+bool file_read_at(const File *file, uint64_t offset, void *bytes, size_t size, Error *error);
+
+// A file that replaces `path` whole at draft_commit, and vanishes if the arena is released first.
+typedef struct Draft Draft;
+
+bool draft_open(Arena *arena, const char *path, Draft **draft, Error *error);
+bool draft_write_at(Draft *draft, uint64_t offset, const void *bytes, size_t size, Error *error);
+bool draft_read_at(Draft *draft, uint64_t offset, void *bytes, size_t size, Error *error);
+bool draft_commit(Draft *draft, uint64_t size, Error *error);

@@ -1,0 +1,41 @@
+# Languages, warnings, and the floating-point flags that the arithmetic depends on.
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+
+# Contraction would change bits. The two flags after it change none, and let loops vectorize.
+set(host_flags -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math
+    -Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wno-format-nonliteral -Wno-missing-field-initializers)
+if(LOCKSTEP_WERROR)
+  list(APPEND host_flags -Werror)
+endif()
+if(LOCKSTEP_SANITIZE)
+  list(APPEND host_flags -g -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>"
+                    "$<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes;-Wstrict-prototypes>")
+
+set(LOCKSTEP_HAS_CUDA OFF)
+if(LOCKSTEP_CUDA)
+  find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
+  if(CMAKE_CUDA_COMPILER)
+    # Machine code for Hopper; the driver compiles the PTX for any other card from Ampere on.
+    set(CMAKE_CUDA_ARCHITECTURES 80-virtual 90-real CACHE STRING "CUDA architectures")
+    set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+    enable_language(CUDA)
+    set(LOCKSTEP_HAS_CUDA ON)
+    set(cuda_flags --fmad=false -Xcompiler=-ffp-contract=off,-Wall,-Wextra)
+    if(LOCKSTEP_WERROR)
+      list(APPEND cuda_flags --Werror=all-warnings -Xcompiler=-Werror)
+    endif()
+    add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
+  endif()
+endif()
+add_compile_definitions(LOCKSTEP_HAS_CUDA=$<BOOL:${LOCKSTEP_HAS_CUDA}>)

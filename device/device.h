@@ -1,0 +1,50 @@
+// Memory and the order of work on a CPU or a GPU. Work on a device runs in the order it was
+// issued, possibly after the call returns; a failure surfaces at the next device_poll.
+#pragma once
+
+#include "base/arena.h"
+#include "base/tensor.h"
+#include "device/threads.h"
+
+typedef enum { DEVICE_CPU, DEVICE_CUDA } DeviceKind;
+
+typedef struct Device Device;
+
+struct Device {
+    DeviceKind kind;
+    Threads *threads; // a CPU's; NULL on a GPU
+    void *stream;     // a GPU's cudaStream_t
+    char name[128];   // the model of processor
+    char uuid[48];    // a GPU's, as nvidia-smi prints it; empty on a CPU
+    char pci[24];     // the same for its PCI address
+    Error failure;    // the first failure of issued work
+
+    // Zeroed memory aligned to 256 bytes, or NULL with the error set.
+    void *(*alloc)(Device *device, Arena *arena, size_t bytes, Error *error);
+    // The same for host memory that the device can copy to and from without waiting.
+    void *(*alloc_host)(Device *device, Arena *arena, size_t bytes, Error *error);
+    // Copies between tensors of one shape and format, each in this device's memory or the host's.
+    void (*copy)(Device *device, Tensor to, Tensor from);
+    // Says whether all issued work has ended, without waiting. False if any of it failed.
+    bool (*poll)(Device *device, bool *idle, Error *error);
+    size_t (*free_bytes)(Device *device);
+};
+
+bool device_open_cpu(Arena *arena, int thread_count, Device **device, Error *error);
+
+// Counts the GPUs. Having none, no driver or no CUDA in this build is a count of 0 with the reason
+// in `why_none`; a driver that is there but fails is an error.
+bool device_count_cuda(int *count, const char **why_none, Error *error);
+
+// Opens a GPU and makes it the calling thread's current one.
+bool device_open_cuda(Arena *arena, int index, Device **device, Error *error);
+
+// Copies `bytes` (a multiple of 4) as device->copy does.
+void device_copy_bytes(Device *device, void *to, const void *from, size_t bytes);
+
+// A zeroed tensor whose rows are aligned to 16 bytes, in the device's memory.
+bool device_tensor(Device *device, Arena *arena, Format format, int rows, int cols, Tensor *tensor,
+                   Error *error);
+
+// Waits for work that depends on no other rank, for at most `timeout_seconds`.
+bool device_finish(Device *device, double timeout_seconds, Error *error);

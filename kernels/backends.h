@@ -1,0 +1,9 @@
+// What kernels_open chooses among. Each finds `device` and `limits` set, and fills the rest.
+#pragma once
+
+#include "kernels/kernels.h"
+
+bool reference_open(Arena *arena, Kernels *kernels, Error *error);
+bool avx2_open(Arena *arena, Kernels *kernels, Error *error);
+bool avx512_open(Arena *arena, Kernels *kernels, Error *error);
+bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error);

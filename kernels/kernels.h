@@ -1,0 +1,120 @@
+// The table of operations. reference/ fills it and defines every result; x86/ and cuda/ give the
+// same bits faster.
+//
+// Every pointer and tensor is in the device's memory, and work is issued in the device's order.
+// A tensor may have no rows or no columns, and any stride. An operation writes nothing outside its
+// outputs' rows and columns, and allocates nothing. "Operand" means the format of the limits, with
+// values rounded by round_operand; other tensors are f32.
+#pragma once
+
+#include "device/device.h"
+#include "kernels/sampling.h"
+
+// A weight of shape [outputs, inputs], in whatever layout its back end prefers.
+typedef struct {
+    void *data;
+    Format format;
+    int rows, cols;
+} Matrix;
+
+// One token of a pass. A sequence's rows are adjacent, at consecutive positions.
+typedef struct {
+    int32_t token, position, sequence;
+} Row;
+
+// The heads that this rank computes. Query head i reads KV head (group_offset + i) / group_size.
+typedef struct {
+    int query_count, kv_count, size;
+    int group_size, group_offset;
+} Heads;
+
+// One layer's keys and values, as [page][KV head][kv_page_bytes] with KEY_BLOCK positions a page.
+// Positions not yet written hold arbitrary bits.
+typedef struct {
+    void *data;
+    Format format;
+    const int32_t *page_table; // [sequence * pages_per_sequence + position / KEY_BLOCK]
+    int pages_per_sequence;
+} KvPages;
+
+// Element (row, col) is deviation * normal_variate(number first + row * stride + col, coverage).
+typedef struct {
+    RandomSource source;
+    uint64_t first, stride;
+    float deviation, coverage;
+} NormalFill;
+
+// The largest work that the table will be given; it sizes the workspace.
+typedef struct {
+    Format format;   // of operands
+    int rows;        // in a pass
+    int sample_rows; // in one call of `sample`
+    int depth;       // columns of a matrix
+    int vocabulary;
+    int context; // positions in a sequence
+    Heads heads;
+} KernelLimits;
+
+typedef struct Kernels Kernels;
+
+struct Kernels {
+    const char *name; // "scalar", "avx2", "avx512", "cuda" or "cublas"
+    Device *device;
+    KernelLimits limits;
+    void *workspace;
+
+    // A matrix needs this many zeroed bytes, aligned to 256, before it is packed.
+    size_t (*matrix_bytes)(Format format, int rows, int cols);
+    size_t (*kv_page_bytes)(Format format, int head_size);
+
+    // Rounds `source` (any format) to operands, as the rows of `matrix` from `first_row` on.
+    void (*pack)(const Kernels *k, Matrix matrix, int first_row, Tensor source);
+
+    void (*fill_normal)(const Kernels *k, Tensor out, NormalFill fill);
+
+    // out[r] = table[rows[r].token - first_token] + 0, or +0 where the table lacks that token.
+    void (*embed)(const Kernels *k, Tensor out, Matrix table, int first_token, const Row *rows);
+
+    // sum = residual + branch, and the operand `normed` is its RMSNorm. `sum` may be `residual`.
+    // If branch.data is NULL, `residual` itself is normed and `sum` is left alone.
+    void (*add_norm)(const Kernels *k, Tensor normed, Tensor sum, Tensor residual, Tensor branch,
+                     const float *weight, float epsilon);
+
+    // out[r][n] = dot(weight[n], x[r]), which is +0 if there are no inputs. The operand x has rows
+    // aligned to 16 bytes, each followed by arbitrary bits up to the next such boundary.
+    void (*matmul)(const Kernels *k, Tensor out, Tensor x, Matrix weight);
+
+    // A row of `qkv` is query heads, key heads, value heads. Rotates queries into the operand
+    // `queries`, and stores rotated keys and the values in the cache. `rotations` holds, for each
+    // position, heads.size / 2 cosines and then as many sines.
+    void (*rope_store)(const Kernels *k, Tensor queries, KvPages cache, Tensor qkv, Heads heads,
+                       const Row *rows, const float *rotations);
+
+    // Causal attention of each row over its sequence, into the operand `out`. No row's position
+    // reaches `longest`, which is at most limits.context.
+    void (*attention)(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Heads heads,
+                      const Row *rows, int longest);
+
+    // The operand out = silu(gate) * up.
+    void (*swiglu)(const Kernels *k, Tensor out, Tensor gate, Tensor up);
+
+    // out[r] = source[indices[r]], in either format. The two do not overlap.
+    void (*select_rows)(const Kernels *k, Tensor out, Tensor source, const int32_t *indices);
+
+    // Chooses or scores one token for each row of logits.
+    void (*sample)(const Kernels *k, SampleResult *results, Tensor logits,
+                   const SampleRequest *requests);
+};
+
+typedef enum { ISA_AUTO, ISA_SCALAR, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16, ISA_NEON } Isa;
+
+// In the order of Isa, then NULL.
+extern const char *const isa_names[];
+
+// Whether this build has kernels for the instruction set and this processor can run them.
+bool isa_available(Isa isa);
+
+// Fills the table for a device; `isa` matters on a CPU only. With `exact` false, a GPU may use
+// cuBLAS, whose bits depend on the shapes.
+bool kernels_open(Arena *arena, Device *device, Isa isa, bool exact, KernelLimits limits,
+                  Kernels *kernels, Error *error);

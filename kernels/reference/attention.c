@@ -1,0 +1,98 @@
+#include "base/numbers.h"
+#include "kernels/reference/reference.h"
+
+typedef struct {
+    Tensor keys, values;
+} Page;
+
+size_t reference_kv_page_bytes(Format format, int head_size) {
+    return (size_t)head_size * 2 * KEY_BLOCK * format_size(format);
+}
+
+static Page find_page(KvPages cache, Heads heads, int sequence, int block, int kv_head) {
+    size_t page = (size_t)cache.page_table[(size_t)sequence * cache.pages_per_sequence + block];
+    char *data = (char *)cache.data + (page * heads.kv_count + kv_head) *
+                                          reference_kv_page_bytes(cache.format, heads.size);
+    Tensor both = tensor_dense(data, cache.format, 2 * KEY_BLOCK, heads.size);
+    return (Page){tensor_rows(both, 0, KEY_BLOCK), tensor_rows(both, KEY_BLOCK, KEY_BLOCK)};
+}
+
+static void rotate(void *out, Format format, const float *head, int size, const float *rotation) {
+    int half = size / 2;
+    for (int i = 0; i < half; i++) {
+        float a = head[i], b = head[half + i], cosine = rotation[i], sine = rotation[half + i];
+        store_operand(out, format, i, rotated_first(a, b, cosine, sine));
+        store_operand(out, format, half + i, rotated_second(a, b, cosine, sine));
+    }
+}
+
+void reference_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tensor qkv, Heads heads,
+                          const Row *rows, const float *rotations) {
+    (void)k;
+    for (int r = 0; r < qkv.rows; r++) {
+        const float *rotation = rotations + (size_t)rows[r].position * heads.size;
+        for (int head = 0; head < heads.query_count; head++)
+            rotate(tensor_at(queries, r, head * heads.size), queries.format,
+                   tensor_at(qkv, r, head * heads.size), heads.size, rotation);
+        for (int head = 0; head < heads.kv_count; head++) {
+            Page page =
+                find_page(cache, heads, rows[r].sequence, rows[r].position / KEY_BLOCK, head);
+            int slot = rows[r].position % KEY_BLOCK;
+            const float *key = tensor_at(qkv, r, (heads.query_count + head) * heads.size);
+            const float *value = key + (size_t)heads.kv_count * heads.size;
+            rotate(tensor_at(page.keys, slot, 0), cache.format, key, heads.size, rotation);
+            for (int i = 0; i < heads.size; i++)
+                store_operand(tensor_at(page.values, slot, 0), cache.format, i, value[i]);
+        }
+    }
+}
+
+// Fills `weights` for the first `visible` keys of a page, and returns their largest score.
+static float block_weights(float *weights, Page page, const void *query, int visible) {
+    Format format = page.keys.format;
+    float top = -INFINITY;
+    for (int key = 0; key < visible; key++) {
+        weights[key] =
+            reference_dot(tensor_at(page.keys, key, 0), format, 1, query, format, page.keys.cols) *
+            attention_scale(page.keys.cols);
+        top = larger(top, weights[key]);
+    }
+    for (int key = 0; key < visible; key++)
+        weights[key] = round_operand(format, exp_f32(weights[key] - top));
+    return top;
+}
+
+static void attend(float *output, const void *query, KvPages cache, Heads heads, Row row,
+                   int kv_head) {
+    float top = 0, total = 0;
+    for (int block = 0; block <= row.position / KEY_BLOCK; block++) {
+        Page page = find_page(cache, heads, row.sequence, block, kv_head);
+        int visible = MIN(KEY_BLOCK, row.position + 1 - block * KEY_BLOCK);
+        float weights[KEY_BLOCK];
+        float block_top = block_weights(weights, page, query, visible);
+        float block_total = reference_sum(weights, visible);
+        BlockMerge merge = block_merge(top, block_top);
+        for (int i = 0; i < heads.size; i++) {
+            float value = reference_dot(tensor_at(page.values, 0, i), cache.format, heads.size,
+                                        weights, FORMAT_F32, visible);
+            output[i] = block == 0 ? value : merged(merge, output[i], value);
+        }
+        total = block == 0 ? block_total : merged(merge, total, block_total);
+        top = block == 0 ? block_top : merge.top;
+    }
+    for (int i = 0; i < heads.size; i++)
+        output[i] /= total;
+}
+
+void reference_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Heads heads,
+                         const Row *rows, int longest) {
+    (void)longest;
+    float *output = ((ReferenceWorkspace *)k->workspace)->head;
+    for (int r = 0; r < out.rows; r++)
+        for (int head = 0; head < heads.query_count; head++) {
+            attend(output, tensor_at(queries, r, head * heads.size), cache, heads, rows[r],
+                   (heads.group_offset + head) / heads.group_size);
+            for (int i = 0; i < heads.size; i++)
+                store_operand(tensor_at(out, r, head * heads.size), out.format, i, output[i]);
+        }
+}

@@ -1,0 +1,143 @@
+#include "kernels/reference/reference.h"
+
+#include "base/numbers.h"
+#include "kernels/backends.h"
+
+float reference_dot(const void *w, Format w_format, size_t w_step, const void *x, Format x_format,
+                    int count) {
+    float total = 0;
+    for (int block = 0; block < count; block += DOT_BLOCK) {
+        float chain = 0;
+        for (int even = block; even < MIN(block + DOT_BLOCK, count); even += 2)
+            for (int i = MIN(even + 1, count - 1); i >= even; i--) // odd before even
+                chain = fmaf(load_element(w, w_format, i * w_step), load_element(x, x_format, i),
+                             chain);
+        total += chain;
+    }
+    return total;
+}
+
+float reference_sum(const float *values, int count) {
+    float total = 0;
+    for (int block = 0; block < count; block += SUM_BLOCK) {
+        float lanes[SUM_LANES] = {0};
+        for (int i = block; i < MIN(block + SUM_BLOCK, count); i++)
+            lanes[i % SUM_LANES] += values[i];
+        for (int half = SUM_LANES / 2; half > 0; half /= 2)
+            for (int lane = 0; lane < half; lane++)
+                lanes[lane] += lanes[lane + half];
+        total += lanes[0];
+    }
+    return total;
+}
+
+static float get(Tensor tensor, int row, int col) {
+    return load_element(tensor_at(tensor, row, col), tensor.format, 0);
+}
+
+static void set(Tensor tensor, int row, int col, float value) {
+    *(float *)tensor_at(tensor, row, col) = value;
+}
+
+static void set_operand(Tensor tensor, int row, int col, float value) {
+    store_operand(tensor_at(tensor, row, col), tensor.format, 0, value);
+}
+
+static Tensor as_tensor(Matrix matrix) {
+    return tensor_dense(matrix.data, matrix.format, matrix.rows, matrix.cols);
+}
+
+static size_t matrix_bytes(Format format, int rows, int cols) {
+    return (size_t)rows * (size_t)cols * format_size(format);
+}
+
+static void pack(const Kernels *k, Matrix matrix, int first_row, Tensor source) {
+    (void)k;
+    for (int row = 0; row < source.rows; row++)
+        for (int col = 0; col < source.cols; col++)
+            set_operand(as_tensor(matrix), first_row + row, col, get(source, row, col));
+}
+
+static void fill_normal(const Kernels *k, Tensor out, NormalFill fill) {
+    (void)k;
+    for (int row = 0; row < out.rows; row++)
+        for (int col = 0; col < out.cols; col++) {
+            uint64_t number = fill.first + (uint64_t)row * fill.stride + (uint64_t)col;
+            uint32_t word = random_block(fill.source, number / 4).word[number % 4];
+            set(out, row, col, fill.deviation * normal_variate(word, fill.coverage));
+        }
+}
+
+static void embed(const Kernels *k, Tensor out, Matrix table, int first_token, const Row *rows) {
+    (void)k;
+    for (int row = 0; row < out.rows; row++) {
+        int index = rows[row].token - first_token;
+        bool held = index >= 0 && index < table.rows;
+        for (int col = 0; col < out.cols; col++)
+            set(out, row, col, held ? get(as_tensor(table), index, col) + 0.0f : 0.0f);
+    }
+}
+
+static void add_norm(const Kernels *k, Tensor normed, Tensor sum, Tensor residual, Tensor branch,
+                     const float *weight, float epsilon) {
+    float *squares = ((ReferenceWorkspace *)k->workspace)->row;
+    Tensor input = branch.data ? sum : residual;
+    for (int row = 0; row < normed.rows; row++) {
+        for (int col = 0; col < normed.cols; col++) {
+            if (branch.data)
+                set(sum, row, col, get(residual, row, col) + get(branch, row, col));
+            squares[col] = get(input, row, col) * get(input, row, col);
+        }
+        float scale = norm_scale(reference_sum(squares, normed.cols), normed.cols, epsilon);
+        for (int col = 0; col < normed.cols; col++)
+            set_operand(normed, row, col, get(input, row, col) * scale * weight[col]);
+    }
+}
+
+static void matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
+    (void)k;
+    for (int col = 0; col < out.cols; col++)
+        for (int row = 0; row < out.rows; row++)
+            set(out, row, col,
+                reference_dot(tensor_at(as_tensor(weight), col, 0), weight.format, 1,
+                              tensor_at(x, row, 0), x.format, x.cols));
+}
+
+static void swiglu(const Kernels *k, Tensor out, Tensor gate, Tensor up) {
+    (void)k;
+    for (int row = 0; row < out.rows; row++)
+        for (int col = 0; col < out.cols; col++)
+            set_operand(out, row, col, swiglu_value(get(gate, row, col), get(up, row, col)));
+}
+
+static void select_rows(const Kernels *k, Tensor out, Tensor source, const int32_t *indices) {
+    (void)k;
+    for (int row = 0; row < out.rows; row++)
+        memcpy(tensor_at(out, row, 0), tensor_at(source, indices[row], 0), tensor_row_bytes(out));
+}
+
+bool reference_open(Arena *arena, Kernels *kernels, Error *error) {
+    KernelLimits limits = kernels->limits;
+    ReferenceWorkspace *workspace;
+    TRY(ALLOC(arena, workspace, 1, error) &&
+        ALLOC(arena, workspace->row, MAX(limits.depth, limits.vocabulary), error) &&
+        ALLOC(arena, workspace->order, limits.vocabulary, error) &&
+        ALLOC(arena, workspace->head, limits.heads.size, error));
+    *kernels = (Kernels){.name = "scalar",
+                         .device = kernels->device,
+                         .limits = limits,
+                         .workspace = workspace,
+                         .matrix_bytes = matrix_bytes,
+                         .kv_page_bytes = reference_kv_page_bytes,
+                         .pack = pack,
+                         .fill_normal = fill_normal,
+                         .embed = embed,
+                         .add_norm = add_norm,
+                         .matmul = matmul,
+                         .rope_store = reference_rope_store,
+                         .attention = reference_attention,
+                         .swiglu = swiglu,
+                         .select_rows = select_rows,
+                         .sample = reference_sample};
+    return true;
+}
