@@ -8,11 +8,12 @@ option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 include(cmake/Compilers.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Embed.cmake)
 
 # Each folder adds its own sources to this library.
 add_library(lockstep_core STATIC)
 target_include_directories(lockstep_core PUBLIC ${PROJECT_SOURCE_DIR})
-foreach(folder base device kernels tokenizer parallel model generate cli)
+foreach(folder base device kernels tokenizer parallel model generate train cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

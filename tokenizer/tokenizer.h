@@ -19,6 +19,9 @@ bool tokenizer_open(Arena *arena, const char *path, Tokenizer **tokenizer, Error
 // The same from a file's contents, which need not outlive the call.
 bool tokenizer_open_bytes(Arena *arena, Text contents, Tokenizer **tokenizer, Error *error);
 
+// The built-in model's tokenizer, for tokenizer_open_bytes.
+Text tokenizer_builtin_model(void);
+
 // Whether tokenizer_open would find a tokenizer's file in this folder.
 bool tokenizer_in_folder(const char *folder);
 

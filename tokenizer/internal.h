@@ -1,0 +1,45 @@
+// What each file format fills in, and the rest of this folder uses.
+#pragma once
+
+#include "base/value.h"
+#include "tokenizer/added_tokens.h"
+#include "tokenizer/pattern.h"
+#include "tokenizer/tokenizer.h"
+
+// What one id decodes to, as spans of Spellings.bytes. All zero for an id that gives no text.
+typedef struct {
+    Span text;
+    Span opening; // used instead until text has begun
+    bool begins;  // text has begun after this token
+} Spelling;
+
+typedef struct {
+    Spelling *by_id;
+    Buffer *bytes;
+    bool replace_each_byte;  // a broken character gives a U+FFFD for each byte, not just one
+    bool specials_interrupt; // a special token breaks a character whose bytes surround it
+} Spellings;
+
+struct Tokenizer {
+    int32_t size, bos, eos;
+    TokenIds before, after; // what `add_special` puts around the text's ids
+    AddedTokens added;      // those that match the text as it is given
+    Spellings spellings;
+
+    // The sink that encodes the text between added tokens.
+    bool (*model_sink)(Arena *arena, const void *model, Buffer *ids, Sink *sink, Error *error);
+    // The id of a token as the file writes it, or -1.
+    int32_t (*find)(const void *model, Text token);
+    const void *model;
+};
+
+// `config` is the tokenizer_config.json beside the file, or NULL.
+bool sentencepiece_read(Arena *arena, Text contents, const Value *config, Tokenizer *tokenizer,
+                        Error *error);
+bool json_tokenizer_read(Arena *arena, Text contents, Tokenizer *tokenizer, Error *error);
+
+// Spells `tokens` as a tokenizer.json's decoder does, leaving out those whose data is NULL.
+bool decoder_read(Arena *arena, const Value *root, const Text *tokens, int32_t count,
+                  Spellings *spellings, Error *error);
+
+bool spellings_create(Arena *arena, int32_t count, Spellings *spellings, Error *error);

@@ -1,0 +1,21 @@
+// How the stages of encoding hand text on to each other.
+#pragma once
+
+#include "base/text.h"
+
+#include <stdint.h>
+
+// Takes one non-empty run of text. `opening` says that it starts the whole input.
+typedef struct {
+    bool (*take)(void *context, Text text, bool opening, Error *error);
+    void *context;
+} Sink;
+
+static inline bool sink_take(Sink sink, Text text, bool opening, Error *error) {
+    return text.size == 0 || sink.take(sink.context, text, opening, error);
+}
+
+// Every stage writes its ids to one buffer of int32_t.
+static inline void ids_append(Buffer *ids, int32_t id) {
+    buffer_append(ids, &id, sizeof id);
+}

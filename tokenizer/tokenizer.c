@@ -1,0 +1,167 @@
+#include "tokenizer/internal.h"
+
+#include "base/files.h"
+#include "base/numbers.h"
+#include "tokenizer/utf8.h"
+
+#include <ctype.h>
+
+// The files that a folder is searched for, best first.
+static const char *const file_names[] = {"tokenizer.json", "tokenizer.model"};
+
+static bool is_json(Text contents) {
+    size_t offset = text_starts_with(contents, "\xef\xbb\xbf") ? 3 : 0;
+    while (offset < contents.size && isspace((uint8_t)contents.data[offset]))
+        offset++;
+    // A SentencePiece model starts with a line feed, a length that might be '{', and another.
+    bool piece_of_that_length =
+        text_starts_with(contents, "\n{\n") && text_valid_utf8_size(contents) < contents.size;
+    return offset < contents.size && contents.data[offset] == '{' && !piece_of_that_length;
+}
+
+// Its first line is a token in base 64, a space and a rank.
+static bool is_tiktoken(Text contents) {
+    size_t size = 0;
+    while (size < contents.size &&
+           (isalnum((uint8_t)contents.data[size]) || memchr("+/=", contents.data[size], 3)))
+        size++;
+    return size > 0 && size % 4 == 0 && size + 1 < contents.size && contents.data[size] == ' ' &&
+           isdigit((uint8_t)contents.data[size + 1]);
+}
+
+// A config names a token by a string, or by an object with the string as its content.
+static bool read_named_token(const Tokenizer *tokenizer, const Value *config, const char *key,
+                             int32_t *id, Error *error) {
+    const Value *name = value_find(config, key);
+    if (!name)
+        return true;
+    if (name->kind == VALUE_TABLE)
+        name = value_find(name, "content");
+    TRY(value_expect(name, key, VALUE_STRING, error));
+    *id = tokenizer->find(tokenizer->model, name->text);
+    return *id >= 0 ||
+           BAD_INPUT(error, "%s \"%.*s\" is not in the vocabulary", key, SHOWN(name->text));
+}
+
+static bool read_contents(Arena *arena, Text contents, const Value *config, Tokenizer *tokenizer,
+                          Error *error) {
+    if (is_json(contents))
+        return json_tokenizer_read(arena, contents, tokenizer, error);
+    if (text_starts_with(contents, "\n"))
+        return sentencepiece_read(arena, contents, config, tokenizer, error);
+    if (text_starts_with(contents, "version https://git-lfs"))
+        return BAD_INPUT(error, "this is a Git LFS pointer: fetch the file with `git lfs pull`");
+    if (is_tiktoken(contents))
+        return BAD_INPUT(error, "tiktoken files are not supported: use the model's tokenizer.json");
+    return BAD_INPUT(error, "neither a tokenizer.json nor a SentencePiece model");
+}
+
+static bool open_contents(Arena *arena, Text contents, const Value *config, Tokenizer **opened,
+                          Error *error) {
+    Tokenizer *tokenizer;
+    TRY(ALLOC(arena, tokenizer, 1, error) &&
+        read_contents(arena, contents, config, tokenizer, error));
+    if (!read_named_token(tokenizer, config, "bos_token", &tokenizer->bos, error) ||
+        !read_named_token(tokenizer, config, "eos_token", &tokenizer->eos, error))
+        return IN_CONTEXT(error, "tokenizer_config.json");
+    *opened = tokenizer;
+    return true;
+}
+
+bool tokenizer_open_bytes(Arena *arena, Text contents, Tokenizer **tokenizer, Error *error) {
+    return open_contents(arena, contents, NULL, tokenizer, error);
+}
+
+static bool find_in_folder(Arena *arena, const char *folder, const char **path, Error *error) {
+    for (size_t i = 0; i < COUNT_OF(file_names); i++) {
+        TRY(*path = path_join(arena, folder, file_names[i], error));
+        if (path_exists(*path))
+            return true;
+    }
+    return BAD_INPUT(error, "%s holds neither %s nor %s", folder, file_names[0], file_names[1]);
+}
+
+bool tokenizer_in_folder(const char *folder) {
+    Arena scratch = {0};
+    Error error;
+    const char *path;
+    bool found = find_in_folder(&scratch, folder, &path, &error);
+    arena_release(&scratch);
+    return found;
+}
+
+static bool open_path(Arena *arena, Arena *scratch, const char *path, Tokenizer **tokenizer,
+                      Error *error) {
+    if (path_is_folder(path))
+        TRY(find_in_folder(scratch, path, &path, error));
+    const char *slash = strrchr(path, '/');
+    const char *config_path = arena_printf(scratch, error, "%.*stokenizer_config.json",
+                                           slash ? (int)(slash - path) + 1 : 0, path);
+    Text contents;
+    const Value *config = NULL;
+    TRY(config_path && file_read(scratch, path, &contents, error) &&
+        (!path_exists(config_path) || json_read_object(scratch, config_path, &config, error)));
+    return open_contents(arena, contents, config, tokenizer, error) ||
+           IN_CONTEXT(error, "%s", path);
+}
+
+bool tokenizer_open(Arena *arena, const char *path, Tokenizer **tokenizer, Error *error) {
+    Arena scratch = {0};
+    bool opened = open_path(arena, &scratch, path, tokenizer, error);
+    arena_release(&scratch);
+    return opened;
+}
+
+int tokenizer_size(const Tokenizer *tokenizer) {
+    return tokenizer->size;
+}
+
+int32_t tokenizer_bos(const Tokenizer *tokenizer) {
+    return tokenizer->bos;
+}
+
+int32_t tokenizer_eos(const Tokenizer *tokenizer) {
+    return tokenizer->eos;
+}
+
+static bool encode_text(Arena *scratch, const Tokenizer *tokenizer, Text text, TokenIds *ids,
+                        Error *error) {
+    Buffer *found = buffer_new(scratch, error);
+    Sink sink;
+    TRY(found && tokenizer->model_sink(scratch, tokenizer->model, found, &sink, error) &&
+        added_tokens_sink(scratch, &tokenizer->added, found, sink, &sink, error) &&
+        sink_take(sink, text, true, error) && buffer_check(found, error));
+    *ids = (TokenIds){(int32_t *)found->data, found->size / sizeof(int32_t)};
+    return true;
+}
+
+static bool frame(Arena *arena, const Tokenizer *tokenizer, TokenIds body, bool add_special,
+                  TokenIds *ids, Error *error) {
+    TokenIds parts[3] = {{0}, body, {0}};
+    if (add_special) {
+        TokenIds before = tokenizer->before;
+        bool written = before.count > 0 && body.count >= before.count &&
+                       memcmp(body.ids, before.ids, before.count * sizeof(int32_t)) == 0;
+        parts[0] = written ? parts[0] : before;
+        parts[2] = tokenizer->after;
+    }
+    *ids = (TokenIds){0};
+    TRY(ALLOC(arena, ids->ids, parts[0].count + body.count + parts[2].count, error));
+    for (size_t part = 0; part < COUNT_OF(parts); part++)
+        for (size_t i = 0; i < parts[part].count; i++)
+            ids->ids[ids->count++] = parts[part].ids[i];
+    return true;
+}
+
+bool tokenizer_encode(Arena *arena, const Tokenizer *tokenizer, Text text, bool add_special,
+                      TokenIds *ids, Error *error) {
+    size_t valid = text_valid_utf8_size(text);
+    if (valid < text.size)
+        return BAD_INPUT(error, "the text is not valid UTF-8 at byte %zu", valid);
+    Arena scratch = {0};
+    TokenIds body;
+    bool encoded = encode_text(&scratch, tokenizer, text, &body, error) &&
+                   frame(arena, tokenizer, body, add_special, ids, error);
+    arena_release(&scratch);
+    return encoded;
+}
