@@ -1,0 +1,7 @@
+target_sources(lockstep_core PRIVATE corpus.c)
+target_link_libraries(lockstep_core PUBLIC Threads::Threads)
+embed_file(lockstep_core corpus_grammar assets/stories.txt)
+
+# For assets/rebuild_tokenizer.sh.
+add_executable(print_corpus EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/assets/print_corpus.c)
+target_link_libraries(print_corpus PRIVATE lockstep_core)
