@@ -1,0 +1,73 @@
+// What the two forms of attention share. In each, a thread block computes ATTENTION_WIDTH elements
+// of its queries' outputs, so a wider head takes several blocks.
+#pragma once
+
+#include "kernels/cuda/layout.cuh"
+#include "kernels/cuda/sums.cuh"
+
+static_assert(KEY_BLOCK == DOT_BLOCK, "a block of keys is one chain");
+
+constexpr int ATTENTION_WIDTH = KEY_BLOCK;
+constexpr int QUERY_TILE = 32; // rows
+
+struct Attention {
+    Tensor out, queries;
+    KvPages cache;
+    Heads heads;
+    const Row *rows;
+
+    __host__ __device__ int slices() const {
+        return CEIL_DIV(heads.size, ATTENTION_WIDTH);
+    }
+
+    // Whether the row lies in a whole tile of one sequence's rows.
+    __device__ bool tiled(int row) const {
+        int first = row - row % QUERY_TILE, last = first + QUERY_TILE - 1;
+        return last < out.rows && rows[first].sequence == rows[last].sequence;
+    }
+
+    template <Format F> __device__ float query(int row, int head, int i) const {
+        return load_element(queries.data, F, index_in(queries, row, head * heads.size + i));
+    }
+};
+
+// Computes the rows that are `tiled`.
+void attention_tiles(const Kernels *k, const Attention &attention);
+
+// The softmax of some queries over the blocks so far, in shared memory.
+template <int QUERIES> struct alignas(16) Softmax {
+    float weights[QUERIES][KEY_BLOCK + 4];
+    float top[QUERIES], total[QUERIES];
+    BlockMerge merge[QUERIES]; // how the newest block joins the earlier ones
+
+    // A warp turns a query's dot products in `weights` into weights, with zeros for masked keys.
+    template <Format F> __device__ void weigh(int query, int visible, float scale, bool first) {
+        int lane = threadIdx.x % WARP;
+        float scores[KEY_BLOCK / WARP], block_top = -INFINITY, lane_sum = 0;
+#pragma unroll
+        for (int i = 0; i < KEY_BLOCK / WARP; i++) {
+            int key = i * WARP + lane;
+            scores[i] = key < visible ? weights[query][key] * scale : -INFINITY;
+            block_top = larger(block_top, scores[i]);
+        }
+#pragma unroll
+        for (int half = WARP / 2; half > 0; half /= 2)
+            block_top = larger(block_top, __shfl_xor_sync(WHOLE_WARP, block_top, half));
+#pragma unroll
+        for (int i = 0; i < KEY_BLOCK / WARP; i++) {
+            int key = i * WARP + lane;
+            float weight = key < visible ? round_operand(F, exp_f32(scores[i] - block_top)) : 0;
+            weights[query][key] = weight;
+            lane_sum += weight;
+        }
+        float block_total = fold_lanes(lane_sum);
+        if (lane == 0 && first) {
+            top[query] = block_top;
+            total[query] = block_total;
+        } else if (lane == 0) {
+            BlockMerge joined = merge[query] = block_merge(top[query], block_top);
+            top[query] = joined.top;
+            total[query] = merged(joined, total[query], block_total);
+        }
+    }
+};

@@ -1,0 +1,112 @@
+// What the CUDA kernels share: the workspace, launching, and each file's operations.
+#pragma once
+
+#include <cuda_runtime.h>
+
+extern "C" {
+#include "base/numbers.h"
+#include "device/cuda.h"
+#include "kernels/backends.h"
+}
+
+constexpr int WARP = 32;
+constexpr unsigned WHOLE_WARP = 0xffffffffU;
+
+struct Workspace {
+    bool exact;    // matrices are in panels; otherwise they are row-major, for cuBLAS
+    bool overlaps; // the kernels were compiled with await_inputs, and may start early
+    int multiprocessors;
+    float *partials; // of split attention
+    size_t partial_capacity;
+    struct SampleRow *sample_rows;
+    struct SampleChunk *sample_chunks;
+    struct Cublas *cublas;
+};
+
+inline const Workspace &workspace_of(const Kernels *k) {
+    return *static_cast<const Workspace *>(k->workspace);
+}
+
+template <class T>
+bool alloc_on_device(const Kernels *k, Arena *arena, T *&items, size_t count, Error *error) {
+    items = static_cast<T *>(k->device->alloc(k->device, arena, count * sizeof(T), error));
+    return items != nullptr;
+}
+
+// A kernel may start while earlier ones still run. Each of its threads calls this before it
+// writes anything, returns, or reads anything but a packed matrix.
+__device__ __forceinline__ void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+struct Grid {
+    dim3 blocks;
+    int threads;
+    size_t shared_bytes = 0;
+    bool starts_early = true;
+};
+
+// Does nothing for an empty grid.
+template <class... Parameters, class... Arguments>
+void launch(const Kernels *k, void (*kernel)(Parameters...), Grid grid, Arguments... arguments) {
+    constexpr size_t default_shared_limit = 48 << 10;
+    if (grid.blocks.x == 0 || grid.blocks.y == 0 || grid.blocks.z == 0)
+        return;
+    if (grid.shared_bytes > default_shared_limit)
+        cuda_issued(k->device,
+                    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                         static_cast<int>(grid.shared_bytes)),
+                    "reserving shared memory");
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {};
+    config.gridDim = grid.blocks;
+    config.blockDim = dim3(grid.threads);
+    config.dynamicSmemBytes = grid.shared_bytes;
+    config.stream = static_cast<cudaStream_t>(k->device->stream);
+    config.attrs = &early;
+    config.numAttrs = grid.starts_early && workspace_of(k).overlaps;
+    cuda_issued(k->device, cudaLaunchKernelEx(&config, kernel, arguments...), "starting a kernel");
+}
+
+__device__ __forceinline__ size_t index_in(const Tensor &tensor, int row, int col) {
+    return static_cast<size_t>(row) * tensor.stride + col;
+}
+
+__device__ __forceinline__ float &f32_at(const Tensor &tensor, int row, int col) {
+    return static_cast<float *>(tensor.data)[index_in(tensor, row, col)];
+}
+
+__device__ __forceinline__ void set_operand(const Tensor &tensor, int row, int col, float value) {
+    store_operand(tensor.data, tensor.format, index_in(tensor, row, col), value);
+}
+
+// The operations of kernels/kernels.h.
+void cuda_pack(const Kernels *k, Matrix matrix, int first_row, Tensor source);
+void cuda_fill_normal(const Kernels *k, Tensor out, NormalFill fill);
+void cuda_embed(const Kernels *k, Tensor out, Matrix table, int first_token, const Row *rows);
+void cuda_add_norm(const Kernels *k, Tensor normed, Tensor sum, Tensor residual, Tensor branch,
+                   const float *weight, float epsilon);
+void cuda_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight);
+void cublas_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight);
+void cuda_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tensor qkv, Heads heads,
+                     const Row *rows, const float *rotations);
+void cuda_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Heads heads,
+                    const Row *rows, int longest);
+void cuda_swiglu(const Kernels *k, Tensor out, Tensor gate, Tensor up);
+void cuda_select_rows(const Kernels *k, Tensor out, Tensor source, const int32_t *indices);
+void cuda_sample(const Kernels *k, SampleResult *results, Tensor logits,
+                 const SampleRequest *requests);
+
+// cuda_matmul for few rows, and the multiplications that it gives the busiest multiprocessor.
+void matmul_strips(const Kernels *k, Tensor out, Tensor x, Matrix weight);
+double strips_work(const Kernels *k, Tensor out, int depth);
+
+// Each fills its part of the workspace.
+bool attention_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *error);
+bool sample_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *error);
+bool cublas_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *error);

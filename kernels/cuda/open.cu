@@ -1,0 +1,58 @@
+#include "kernels/cuda/layout.cuh"
+
+namespace {
+
+size_t panel_matrix_bytes(Format format, int rows, int cols) {
+    return sizeof(Piece) * ROUND_UP(rows, MATRIX_ROW_MULTIPLE) * pieces_in_row(format, cols);
+}
+
+size_t cublas_matrix_bytes(Format format, int rows, int cols) {
+    return format_size(format) * rows * cublas_stride(cols);
+}
+
+size_t kv_page_bytes(Format format, int head_size) {
+    return sizeof(Piece) * page_pieces(format, head_size);
+}
+
+__global__ void probe() {}
+
+bool inspect_device(const Device *device, Workspace *workspace, Error *error) {
+    const char *doing = "loading the kernels";
+    cudaFuncAttributes compiled;
+    int index;
+    TRY(cuda_succeeded(device, cudaFuncGetAttributes(&compiled, probe), doing, error) &&
+        cuda_succeeded(device, cudaGetDevice(&index), doing, error) &&
+        cuda_succeeded(device,
+                       cudaDeviceGetAttribute(&workspace->multiprocessors,
+                                              cudaDevAttrMultiProcessorCount, index),
+                       doing, error));
+    // Not the card's own version: a newer card may be running the PTX for an older one.
+    workspace->overlaps = compiled.ptxVersion >= 90;
+    return true;
+}
+
+} // namespace
+
+bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
+    Workspace *workspace;
+    TRY(ALLOC(arena, workspace, 1, error) && inspect_device(kernels->device, workspace, error) &&
+        attention_prepare(arena, kernels, workspace, error) &&
+        sample_prepare(arena, kernels, workspace, error) &&
+        (exact || cublas_prepare(arena, kernels, workspace, error)));
+    workspace->exact = exact;
+    kernels->name = exact ? "cuda" : "cublas";
+    kernels->workspace = workspace;
+    kernels->matrix_bytes = exact ? panel_matrix_bytes : cublas_matrix_bytes;
+    kernels->kv_page_bytes = kv_page_bytes;
+    kernels->pack = cuda_pack;
+    kernels->fill_normal = cuda_fill_normal;
+    kernels->embed = cuda_embed;
+    kernels->add_norm = cuda_add_norm;
+    kernels->matmul = exact ? cuda_matmul : cublas_matmul;
+    kernels->rope_store = cuda_rope_store;
+    kernels->attention = cuda_attention;
+    kernels->swiglu = cuda_swiglu;
+    kernels->select_rows = cuda_select_rows;
+    kernels->sample = cuda_sample;
+    return true;
+}

@@ -1,0 +1,179 @@
+// A thread block's tile of dot products, in the reference's order. Both operands pass through
+// shared memory as f32, TILE_DEPTH terms at a time, and each thread keeps a small tile in
+// registers.
+//
+// A loader brings in one operand's "lines": the rows of the tile, or its columns. It has
+//   fetch(start)            begin reading terms from `start` on into registers
+//   deposit(start, stage)   write them as stage[term][line], with zeros beyond the operand's edges
+#pragma once
+
+#include "kernels/cuda/layout.cuh"
+
+constexpr int TILE_DEPTH = 16;
+
+template <int LINES> using Stage = float[TILE_DEPTH][LINES + 4]; // padded to spread the deposits
+
+template <int TILE_ROWS, int TILE_COLS, int OWN_ROWS, int OWN_COLS> struct TileShape {
+    static constexpr int ROWS = TILE_ROWS, COLS = TILE_COLS;
+    static constexpr int THREAD_ROWS = OWN_ROWS, THREAD_COLS = OWN_COLS;
+    static constexpr int THREADS = ROWS / THREAD_ROWS * (COLS / THREAD_COLS);
+    static constexpr int WARPS_ACROSS = COLS / (8 * THREAD_COLS);
+
+    using Sums = float[THREAD_ROWS][THREAD_COLS];
+
+    struct alignas(16) Shared {
+        Stage<ROWS> left[2];
+        Stage<COLS> right[2];
+    };
+
+    // Where a thread's sums[i][j] lies in the tile. A warp is 4 x 8 threads, each with runs of four
+    // lines. Neighbouring lanes share a run on both sides, which halves the cost of reading it.
+    static __device__ int row(int i) {
+        int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+        return warp / WARPS_ACROSS * 4 * THREAD_ROWS + i / 4 * 16 + (lane / 16 * 2 + lane % 2) * 4 +
+               i % 4;
+    }
+
+    static __device__ int col(int j) {
+        int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+        return warp % WARPS_ACROSS * 8 * THREAD_COLS + j / 4 * 32 + lane / 2 % 8 * 4 + j % 4;
+    }
+};
+
+// An operand made of aligned pieces. Its strides count pieces.
+struct PieceLines {
+    const Piece *first;
+    int count, depth;
+    size_t line_stride,
+        panel_stride; // within PANEL_ROWS lines, and from one such group to the next
+    int piece_stride;
+};
+
+template <Format F, int LINES, int THREADS> struct PieceLoader {
+    static constexpr int ACROSS = TILE_DEPTH / PIECE<F>, HELD = LINES * ACROSS / THREADS;
+    static_assert(LINES * ACROSS % THREADS == 0);
+
+    const Piece *sources[HELD];
+    Piece held[HELD] = {};
+    int depth, piece_stride;
+
+    static __device__ int line(int i) {
+        return (i * THREADS + threadIdx.x) / ACROSS;
+    }
+
+    static __device__ int term() {
+        return threadIdx.x % ACROSS * PIECE<F>;
+    }
+
+    // Lines beyond the last repeat it; their sums are never used.
+    __device__ explicit PieceLoader(const PieceLines &lines)
+        : depth(lines.depth), piece_stride(lines.piece_stride) {
+#pragma unroll
+        for (int i = 0; i < HELD; i++) {
+            unsigned source = min(line(i), lines.count - 1);
+            sources[i] = lines.first + source / PANEL_ROWS * lines.panel_stride +
+                         source % PANEL_ROWS * lines.line_stride;
+        }
+    }
+
+    __device__ void fetch(int start) {
+        unsigned first = start + term();
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            if (start + term() < depth)
+                held[i] = sources[i][first / PIECE<F> * piece_stride];
+    }
+
+    __device__ void deposit(int start, Stage<LINES> &stage) {
+        if (start + TILE_DEPTH > depth)
+#pragma unroll
+            for (int i = 0; i < HELD; i++)
+                held[i] = keep_first<F>(held[i], depth - start - term());
+#pragma unroll
+        for (int i = 0; i < HELD; i++) {
+            float values[PIECE<F>];
+            unpack<F>(held[i], values);
+#pragma unroll
+            for (int j = 0; j < PIECE<F>; j++)
+                stage[term() + j][line(i)] = values[j];
+        }
+    }
+};
+
+// Which terms count for a row of the tile. The others are skipped, since they may be NaN.
+struct AllTerms {
+    __device__ bool all_before(int) const {
+        return true;
+    }
+
+    __device__ bool counts(int, int) const {
+        return true;
+    }
+};
+
+template <int COUNT, class Place>
+__device__ __forceinline__ void read_runs(float (&values)[COUNT], const float *terms, Place place) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i += 4) {
+        float4 run = *reinterpret_cast<const float4 *>(terms + place(i));
+        values[i] = run.x, values[i + 1] = run.y, values[i + 2] = run.z, values[i + 3] = run.w;
+    }
+}
+
+template <class Shape, class Mask>
+__device__ __forceinline__ void multiply_stage(typename Shape::Sums &chains,
+                                               const typename Shape::Shared &shared, int buffer,
+                                               int start, Mask mask) {
+#pragma unroll
+    for (int step = 0; step < TILE_DEPTH; step++) {
+        float left[Shape::THREAD_ROWS], right[Shape::THREAD_COLS];
+        read_runs(left, shared.left[buffer][term_at(step)], [](int i) { return Shape::row(i); });
+        read_runs(right, shared.right[buffer][term_at(step)], [](int j) { return Shape::col(j); });
+#pragma unroll
+        for (int i = 0; i < Shape::THREAD_ROWS; i++)
+#pragma unroll
+            for (int j = 0; j < Shape::THREAD_COLS; j++)
+                if (mask.counts(Shape::row(i), start + term_at(step)))
+                    chains[i][j] = fmaf(left[i], right[j], chains[i][j]);
+    }
+}
+
+// Calls visit(i, j) for each of a thread's sums.
+template <class Shape, class Visit> __device__ __forceinline__ void each_sum(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < Shape::THREAD_ROWS; i++)
+#pragma unroll
+        for (int j = 0; j < Shape::THREAD_COLS; j++)
+            visit(i, j);
+}
+
+// Adds dot products of `depth` terms to `totals`. Every thread calls it; it ends with a barrier.
+template <class Shape, class Left, class Right, class Mask = AllTerms>
+__device__ __forceinline__ void multiply_tile(typename Shape::Sums &totals,
+                                              typename Shape::Shared &shared, Left left,
+                                              Right right, int depth, Mask mask = {}) {
+    // Fetching before the barrier stops the compiler from putting the loads off until their use.
+    auto publish = [&](int start) {
+        left.deposit(start, shared.left[start / TILE_DEPTH & 1]);
+        right.deposit(start, shared.right[start / TILE_DEPTH & 1]);
+        left.fetch(start + TILE_DEPTH);
+        right.fetch(start + TILE_DEPTH);
+        __syncthreads();
+    };
+    left.fetch(0);
+    right.fetch(0);
+    publish(0);
+    for (int block = 0; block < depth; block += DOT_BLOCK) {
+        typename Shape::Sums chains = {};
+#pragma unroll 1
+        for (int start = block; start < min(block + DOT_BLOCK, depth); start += TILE_DEPTH) {
+            int buffer = start / TILE_DEPTH & 1, next = start + TILE_DEPTH;
+            if (mask.all_before(next))
+                multiply_stage<Shape>(chains, shared, buffer, start, AllTerms{});
+            else
+                multiply_stage<Shape>(chains, shared, buffer, start, mask);
+            publish(next);
+        }
+        each_sum<Shape>([&](int i, int j) { totals[i][j] += chains[i][j]; });
+    }
+}
