@@ -137,22 +137,24 @@ bool bpe_read(Arena *arena, const Value *model, Bpe *bpe, Error *error) {
            IN_CONTEXT(error, "unk_token");
 }
 
-// A word is a linked list of symbols in an array. -1 ends the list, and is a dead symbol's id.
+// A word is a linked list of symbols in an array. -1 ends the list.
 typedef struct {
     int32_t id, previous, next;
+    uint32_t rank; // of its merge with the next symbol, or 0
+    int32_t merged;
 } Symbol;
 
-// A merge that was possible when it was queued.
-typedef struct {
-    uint64_t order; // the rank, then the position
-    int32_t merged;
-} Candidate;
+// A merge that was possible when it was queued: the rank in the high half, the position in the low.
+typedef uint64_t Candidate;
+
+// Children of a heap node. Four halve the cache misses of a very long word.
+enum { HEAP_ARITY = 4 };
 
 typedef struct {
     const Bpe *bpe;
     Symbol *symbols;
     int32_t count;
-    Candidate *queue; // a binary heap
+    Candidate *queue; // a heap
     size_t queued;
 } Word;
 
@@ -193,33 +195,36 @@ static void add_characters(Word *word, Text text) {
         add_symbol(word, bpe->unknown);
 }
 
-static const Merge *merge_at(const Word *word, int32_t position) {
-    if (position < 0 || word->symbols[position].id < 0 || word->symbols[position].next < 0)
-        return NULL;
-    const Symbol *left = &word->symbols[position];
-    const Merge *merge = find_merge(word->bpe, left->id, word->symbols[left->next].id);
-    return merge->rank ? merge : NULL;
-}
-
 static void queue_pair(Word *word, int32_t position) {
-    const Merge *merge = merge_at(word, position);
-    if (!merge)
+    Symbol *left = &word->symbols[position];
+    Merge merge = {0};
+    if (left->next >= 0)
+        merge = *find_merge(word->bpe, left->id, word->symbols[left->next].id);
+    left->rank = merge.rank;
+    left->merged = merge.merged;
+    if (!merge.rank)
         return;
-    Candidate candidate = {(uint64_t)merge->rank << 32 | (uint32_t)position, merge->merged};
+    Candidate *queue = word->queue, candidate = (uint64_t)merge.rank << 32 | (uint32_t)position;
     size_t hole = word->queued++;
-    for (; hole > 0 && word->queue[(hole - 1) / 2].order > candidate.order; hole = (hole - 1) / 2)
-        word->queue[hole] = word->queue[(hole - 1) / 2];
-    word->queue[hole] = candidate;
+    for (; hole > 0 && queue[(hole - 1) / HEAP_ARITY] > candidate; hole = (hole - 1) / HEAP_ARITY)
+        queue[hole] = queue[(hole - 1) / HEAP_ARITY];
+    queue[hole] = candidate;
 }
 
 static Candidate take_first(Word *word) {
     Candidate *queue = word->queue, first = queue[0], last = queue[--word->queued];
     size_t hole = 0;
-    for (size_t child = 1; child < word->queued; hole = child, child = 2 * child + 1) {
-        child += child + 1 < word->queued && queue[child + 1].order < queue[child].order;
-        if (queue[child].order >= last.order)
+    for (size_t eldest; (eldest = HEAP_ARITY * hole + 1) < word->queued;) {
+        size_t least = eldest;
+        Candidate lowest = queue[eldest];
+        for (size_t child = eldest + 1; child < MIN(eldest + HEAP_ARITY, word->queued); child++) {
+            least = queue[child] < lowest ? child : least;
+            lowest = MIN(lowest, queue[child]);
+        }
+        if (lowest >= last)
             break;
-        queue[hole] = queue[child];
+        queue[hole] = lowest;
+        hole = least;
     }
     queue[hole] = last;
     return first;
@@ -230,17 +235,18 @@ static void merge_all(Word *word) {
         queue_pair(word, position);
     while (word->queued > 0) {
         Candidate candidate = take_first(word);
-        int32_t position = (int32_t)(uint32_t)candidate.order;
-        const Merge *merge = merge_at(word, position);
-        if (!merge || merge->merged != candidate.merged)
+        int32_t position = (int32_t)(uint32_t)candidate;
+        Symbol *left = &word->symbols[position];
+        if (left->rank != candidate >> 32)
             continue;
-        Symbol *left = &word->symbols[position], *right = &word->symbols[left->next];
-        left->id = merge->merged;
+        Symbol *right = &word->symbols[left->next];
+        left->id = left->merged;
         left->next = right->next;
-        right->id = -1;
+        right->rank = 0;
         if (left->next >= 0)
             word->symbols[left->next].previous = position;
-        queue_pair(word, left->previous);
+        if (left->previous >= 0)
+            queue_pair(word, left->previous);
         queue_pair(word, position);
     }
 }

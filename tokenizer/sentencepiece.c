@@ -63,7 +63,7 @@ static bool read_settings(Text contents, Settings *settings, Error *error) {
     Text normalizer = message_field(contents, MODEL_NORMALIZER, none);
     Text denormalizer = message_field(contents, MODEL_DENORMALIZER, none);
     // The settings follow the pieces, and the library would load any whole number of pieces.
-    if (trainer.size == 0 && normalizer.size == 0)
+    if (normalizer.size == 0)
         return BAD_INPUT(error, "not a valid SentencePiece model: it is cut short or damaged");
     if (message_field(denormalizer, NORMALIZER_RULES, none).size > 0)
         return BAD_INPUT(error, "SentencePiece denormalization rules are not supported");

@@ -19,11 +19,14 @@ static bool is_json(Text contents) {
     return offset < contents.size && contents.data[offset] == '{' && !piece_of_that_length;
 }
 
+static bool is_base64(char digit) {
+    return isalnum((uint8_t)digit) || digit == '+' || digit == '/' || digit == '=';
+}
+
 // Its first line is a token in base 64, a space and a rank.
 static bool is_tiktoken(Text contents) {
     size_t size = 0;
-    while (size < contents.size &&
-           (isalnum((uint8_t)contents.data[size]) || memchr("+/=", contents.data[size], 3)))
+    while (size < contents.size && is_base64(contents.data[size]))
         size++;
     return size > 0 && size % 4 == 0 && size + 1 < contents.size && contents.data[size] == ' ' &&
            isdigit((uint8_t)contents.data[size + 1]);
