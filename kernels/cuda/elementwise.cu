@@ -5,7 +5,7 @@ namespace {
 
 constexpr int THREADS = 256;
 
-// The kernel `each_cell` calls operation(row, col) for every cell.
+// Calls operation(row, col) for every cell.
 template <class Operation> __global__ void each_cell(int cols, Operation operation) {
     unsigned blocks_in_row = CEIL_DIV(cols, THREADS);
     int row = blockIdx.x / blocks_in_row, col = blockIdx.x % blocks_in_row * THREADS + threadIdx.x;

@@ -47,6 +47,7 @@ template <Format F, int ROWS, int PANELS, int SLOTS, int STEP, int STAGES> struc
         Piece inputs[STAGES][SLOTS][ROWS * STEP + 1];
         float chains[SLOTS][OUTPUTS | PANEL_ROWS];
     };
+    static_assert(sizeof(Shared) <= 99 << 10, "the limit of the smallest cards");
 
     Shared &shared;
     const Tensor &x;
@@ -193,11 +194,11 @@ template <Format F> void choose_strips(const Kernels *k, Tensor out, Tensor x, M
     if (out.rows == 1)
         run_strips<Strip<F, 1, 1, 16, 8, 3>>(k, out, x, weight);
     else if (out.rows == 2)
-        run_strips<Strip<F, 2, 1, 16, 4, 4>>(k, out, x, weight);
-    else if (out.rows <= 8)
-        run_strips<Strip<F, 4, 2, 16, 4, 2>>(k, out, x, weight);
+        run_strips<Strip<F, 2, 1, 16, 8, 2>>(k, out, x, weight);
+    else if (out.rows <= 4)
+        run_strips<Strip<F, 4, 2, 16, 8, 2>>(k, out, x, weight);
     else if (out.rows <= 24)
-        run_strips<Strip<F, 8, 4, 16, 2, 3>>(k, out, x, weight);
+        run_strips<Strip<F, 8, 4, 16, 4, 2>>(k, out, x, weight);
     else
         run_strips<Tallest<F>>(k, out, x, weight);
 }

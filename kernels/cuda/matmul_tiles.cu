@@ -36,7 +36,7 @@ int count_tiles(Tensor out) {
 // Tiles multiply faster, but there may be too few of them to fill the chip.
 bool tiles_are_quicker(const Kernels *k, Tensor out, int depth) {
     constexpr double speed_over_strips = 1.35;
-    constexpr int least_turns = 2; // a lone tile uses half of a multiprocessor
+    constexpr int least_turns = 3; // fewer tiles leave a multiprocessor partly idle
     double turns = MAX(CEIL_DIV(count_tiles(out), workspace_of(k).multiprocessors), least_turns);
     double work = turns * Shape::ROWS * Shape::COLS * depth;
     return out.rows > Shape::ROWS / 2 && work < speed_over_strips * strips_work(k, out, depth);
