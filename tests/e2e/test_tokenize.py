@@ -20,7 +20,8 @@ LLAMA3_WORDS = (
 QWEN2_WORDS = LLAMA3_WORDS.replace("{1,3}", "")
 MARK = "\u2581"
 
-WORDS = "Once upon a time the little fox Hello world it's I'LL we'Re don't x_1 <0x41> <".split()
+WORDS = ["Once", "upon", "a", "time", "the", "little", "fox", "Hello", "world"]
+WORDS += ["it's", "I'LL", "we'Re", "don't", "x_1", "<0x41>", "<"]
 ALPHABETS = [
     "abcdeEHT'",
     "0123456789",
