@@ -7,6 +7,21 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+Text text_take_line(Text *text) {
+    const char *end = memchr(text->data, '\n', text->size);
+    Text line = {text->data, end ? (size_t)(end - text->data) : text->size};
+    size_t taken = line.size + (end != NULL);
+    *text = (Text){text->data + taken, text->size - taken};
+    return line;
+}
+
+bool text_is_blank(Text text) {
+    for (size_t i = 0; i < text.size; i++)
+        if (!text.data[i] || !strchr(" \t\r\n", text.data[i]))
+            return false;
+    return true;
+}
+
 size_t text_valid_utf8_size(Text text) {
     size_t offset = 0;
     while (offset < text.size) {

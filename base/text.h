@@ -28,6 +28,12 @@ static inline bool text_starts_with(Text text, const char *prefix) {
     return text.size >= size && memcmp(text.data, prefix, size) == 0;
 }
 
+// Removes the first line from `text` and returns it without its line feed.
+Text text_take_line(Text *text);
+
+// Whether it holds only spaces, tabs and line ends.
+bool text_is_blank(Text text);
+
 // The offset of the first byte that is not part of valid UTF-8, or text.size.
 size_t text_valid_utf8_size(Text text);
 

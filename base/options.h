@@ -1,0 +1,59 @@
+// Option tables. One table drives parsing, help and, for a job config, TOML keys.
+#pragma once
+
+#include "base/value.h"
+
+typedef struct {
+    bool given;
+    uint64_t value;
+} OptionalSeed;
+
+// Repeated options in the order given. Several options may share one list.
+typedef struct {
+    struct OptionUse {
+        const char *name, *value;
+    } * uses;
+    int count;
+} OptionList;
+
+typedef enum {
+    OPTION_FLAG,   // bool
+    OPTION_INT,    // int, from `low` to `high`
+    OPTION_REAL,   // double, the same
+    OPTION_SEED,   // OptionalSeed
+    OPTION_STRING, // const char *
+    OPTION_CHOICE, // int: an index into `choices`
+    OPTION_LIST,   // OptionList
+} OptionKind;
+
+typedef struct {
+    const char *name; // without dashes; `-` and `_` are alike
+    OptionKind kind;
+    size_t offset;           // of the value in its group's struct
+    const char *placeholder; // for the value, in help
+    const char *help;
+    double low, high;
+    const char *const *choices; // ends with NULL
+    const char *aliases;        // other names, separated by spaces
+} Option;
+
+typedef struct {
+    const char *title;
+    const Option *options; // ends with a NULL name
+    void *values;          // holds the defaults on entry
+} OptionGroup;
+
+// `groups` ends with a NULL title. Arguments that are no flags go to `operands`, or are an error if
+// that is NULL. Values point into `arguments`.
+bool options_parse(Arena *arena, const OptionGroup *groups, int count, char **arguments,
+                   OptionList *operands, Error *error);
+
+// Sets one option from its text; `label` names it in errors.
+bool option_set(const Option *option, void *values, const char *label, const char *text,
+                Error *error);
+
+void options_write_help(Buffer *out, const OptionGroup *groups);
+
+// Reads 0 to 2^64-1, from decimal digits alone or from a JSON or TOML value.
+bool seed_parse(const char *label, const char *text, uint64_t *seed, Error *error);
+bool seed_from_value(const char *label, const Value *value, uint64_t *seed, Error *error);

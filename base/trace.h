@@ -1,0 +1,31 @@
+// Writes one rank's trace, DIR/rank-R.jsonl. docs/formats.md has the format.
+#pragma once
+
+#include "base/text.h"
+
+#include <stdint.h>
+
+enum { TRACE_FORMAT = 1 };
+
+typedef enum { TRACE_STEP, TRACE_OP } TraceLevel;
+
+typedef struct Trace Trace;
+
+// What a record is matched by.
+typedef struct {
+    int sequence, step;
+    const char *name; // needs no JSON escapes
+} RecordKey;
+
+// `details` holds more members for the first line, each after a comma. Rank 0 also removes the
+// files that a larger job left in the folder.
+bool trace_open(Arena *arena, const char *folder, int rank, int world_size, Text details,
+                Trace **trace, Error *error);
+
+// A NULL trace takes anything and writes nothing. A failed write surfaces at the next flush.
+void trace_digest(Trace *trace, RecordKey key, uint64_t digest);
+void trace_token(Trace *trace, RecordKey key, int32_t token, Text text);
+bool trace_flush(Trace *trace, Error *error);
+
+// Writes the end line, which only a run that succeeded has.
+bool trace_finish(Trace *trace, Error *error);
