@@ -1,0 +1,48 @@
+// What every command that computes sets up first, from the flags that they all share.
+#pragma once
+
+#include "base/trace.h"
+#include "parallel/determinism.h"
+#include "parallel/fault.h"
+#include "parallel/group.h"
+
+typedef struct {
+    DeterminismFlags determinism;
+    int dtype;     // a Format
+    int device;    // a DeviceChoice
+    int isa;       // an Isa
+    int transport; // a TransportChoice
+    int threads, expected_ranks;
+    double timeout_seconds;
+    const char *trace_folder;
+    int trace_level; // a TraceLevel, or -1 for the environment's
+    const char *fault;
+} RuntimeOptions;
+
+extern const Option runtime_option_table[];
+extern const char *const dtype_names[];
+
+RuntimeOptions runtime_defaults(void);
+
+typedef struct {
+    World *world;
+    Determinism determinism;
+    Format format; // of operands
+    Isa isa;
+    Device *device;
+    Group *everyone;
+    Trace *trace; // NULL without --trace
+    bool trace_ops;
+    Fault fault;
+    Notices notices;
+} Runtime;
+
+// Collective. `small_model` keeps --device auto on the CPU.
+bool runtime_start(Arena *arena, World *world, RuntimeOptions options, bool small_model,
+                   Notices notices, Runtime *runtime, Error *error);
+
+// Collective: the last act of a run that succeeded.
+bool runtime_finish(Runtime *runtime, Error *error);
+
+// Appends "; seed 42; " and the mode, for the end of a verdict.
+void runtime_write_mode(const Runtime *runtime, Buffer *out);

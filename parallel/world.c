@@ -1,0 +1,194 @@
+#include "base/json_write.h"
+#include "base/numbers.h"
+#include "parallel/network.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static long number_in_environment(const char *name) {
+    const char *text = getenv(name);
+    return text ? strtol(text, NULL, 10) : 0;
+}
+
+// Separate one-rank jobs would each agree with themselves, which proves nothing.
+static bool check_launcher(const World *world, Error *error) {
+    static const char *const counts[] = {"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE",
+                                         "LOCAL_WORLD_SIZE"};
+    if (world->size > 1 || number_in_environment(counts[0]) == 1)
+        return true;
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        if (number_in_environment(counts[i]) > 1)
+            return BAD_INPUT(error,
+                             "the launcher started %ld processes (%s), but each is a job of one "
+                             "rank; use Open MPI's mpirun or srun --mpi=pmix",
+                             number_in_environment(counts[i]), counts[i]);
+    return true;
+}
+
+static bool start_mpi(Arena *arena, World *world, int *host_index, Error *error) {
+    Network *network;
+    int provided;
+    TRY(ALLOC(arena, network, 1, error));
+    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS)
+        return BROKEN(error, "MPI failed to start");
+    world->network = network;
+    MPI_Comm_rank(MPI_COMM_WORLD, &world->rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &world->size);
+    MPI_Comm host;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, world->rank, MPI_INFO_NULL, &host);
+    MPI_Comm_rank(host, &world->local_rank);
+    MPI_Comm_size(host, &world->local_size);
+    MPI_Allreduce(&world->rank, host_index, 1, MPI_INT, MPI_MIN, host);
+    MPI_Comm_free(&host);
+    network->ranks = MPI_COMM_WORLD;
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    return ALLOC(arena, network->last_heard, world->size, error);
+}
+
+bool world_join(Arena *arena, World *world, Error *error) {
+    *world = (World){.size = 1, .local_size = 1, .timeout_seconds = DEFAULT_TIMEOUT_SECONDS};
+    RankInfo mine = {0};
+    gethostname(mine.host, sizeof mine.host - 1);
+    // Starting MPI alone would cost a third of a second and a helper process.
+    if (getenv("PMIX_RANK") && getenv("PMIX_NAMESPACE"))
+        TRY(start_mpi(arena, world, &mine.host_index, error));
+    return check_launcher(world, error) && ALLOC(arena, world->ranks, world->size, error) &&
+           world_gather(world, &mine, sizeof mine, world->ranks, error);
+}
+
+void world_set_timeout(World *world, double seconds) {
+    world->timeout_seconds = seconds;
+    if (world->network)
+        world->network->next_heartbeat = 0;
+}
+
+void world_leave(World *world, const Error *error) {
+    if (!world->network)
+        return;
+    if (error && !error->shared && world->size > 1)
+        MPI_Abort(MPI_COMM_WORLD, (int)error->status);
+    if (world->network->last_heard)
+        watchdog_listen(world);
+    MPI_Finalize();
+}
+
+bool world_gather(World *world, const void *mine, size_t bytes, void *all, Error *error) {
+    memmove((char *)all + (size_t)world->rank * bytes, mine, bytes);
+    if (world->size == 1)
+        return true;
+    MPI_Request request;
+    int code = MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, (int)bytes, MPI_BYTE,
+                              world->network->ranks, &request);
+    return mpi_await(world, code, &request, error);
+}
+
+// Makes the lowest failed rank's error everybody's.
+static bool share_first_error(Arena *arena, World *world, int first, Error *error) {
+    Error *errors;
+    bool *alike;
+    Buffer *names = buffer_new(arena, error);
+    TRY(names && ALLOC(arena, errors, world->size, error) &&
+        ALLOC(arena, alike, world->size, error) &&
+        world_gather(world, error, sizeof *error, errors, error));
+    int alike_count = 0;
+    for (int rank = 0; rank < world->size; rank++) {
+        alike[rank] = errors[rank].status != STATUS_OK &&
+                      strcmp(errors[rank].message, errors[first].message) == 0;
+        alike_count += alike[rank];
+    }
+    *error = errors[first];
+    if (alike_count < world->size) {
+        world_describe(world, alike, names);
+        error_prefix(error, "%s", buffer_text(names).data);
+    }
+    error->shared = true;
+    return false;
+}
+
+static bool settle(Arena *arena, World *world, bool succeeded, Error *error) {
+    bool *outcomes;
+    TRY(ALLOC(arena, outcomes, world->size, error) &&
+        world_gather(world, &succeeded, sizeof succeeded, outcomes, error));
+    for (int rank = 0; rank < world->size; rank++)
+        if (!outcomes[rank]) {
+            if (succeeded)
+                *error = (Error){0};
+            return share_first_error(arena, world, rank, error);
+        }
+    return true;
+}
+
+bool world_settle(World *world, bool succeeded, Error *error) {
+    if (!succeeded && (error->shared || (world->network && world->network->broken)))
+        return false;
+    Arena scratch = {0};
+    bool all_succeeded = settle(&scratch, world, succeeded, error);
+    arena_release(&scratch);
+    return all_succeeded;
+}
+
+static void write_rank_numbers(const World *world, const bool *chosen, Buffer *out) {
+    const char *separator = "";
+    for (int rank = 0; rank < world->size; rank++) {
+        if (!chosen[rank])
+            continue;
+        int first = rank;
+        while (rank + 1 < world->size && chosen[rank + 1])
+            rank++;
+        buffer_printf(out, "%s%d", separator, first);
+        if (rank > first)
+            buffer_printf(out, "-%d", rank);
+        separator = ", ";
+    }
+}
+
+void world_describe(const World *world, const bool *chosen, Buffer *out) {
+    enum { MOST_PLACES = 3 };
+    int count = 0, places = 0;
+    for (int rank = 0; rank < world->size; rank++)
+        count += chosen[rank];
+    buffer_printf(out, count == 1 ? "rank " : "ranks ");
+    write_rank_numbers(world, chosen, out);
+    const RankInfo *previous = NULL;
+    for (int rank = 0; rank < world->size && places <= MOST_PLACES; rank++) {
+        const RankInfo *info = &world->ranks[rank];
+        if (!chosen[rank] || (previous && previous->host_index == info->host_index &&
+                              strcmp(previous->gpu_uuid, info->gpu_uuid) == 0))
+            continue;
+        buffer_printf(out, previous ? "; " : " (");
+        previous = info;
+        if (++places > MOST_PLACES)
+            buffer_printf(out, "...");
+        else if (info->device_kind == DEVICE_CUDA)
+            buffer_printf(out, "host %s, %s at %s", info->host, info->gpu_uuid, info->gpu_pci);
+        else
+            buffer_printf(out, "host %s", info->host);
+    }
+    buffer_printf(out, ")");
+}
+
+static void write_member(Buffer *out, const char *key, const char *value) {
+    buffer_printf(out, ", \"%s\": ", key);
+    json_write_string(out, text_of(value));
+}
+
+void world_write_rank(const World *world, int rank, Buffer *out) {
+    const RankInfo *info = &world->ranks[rank];
+    write_member(out, "host", info->host);
+    write_member(out, "device", info->device_kind == DEVICE_CUDA ? "cuda" : "cpu");
+    write_member(out, "device_name", info->device);
+    if (info->device_kind == DEVICE_CUDA) {
+        write_member(out, "gpu_uuid", info->gpu_uuid);
+        write_member(out, "gpu_pci", info->gpu_pci);
+    } else {
+        buffer_printf(out, ", \"threads\": %d", info->threads);
+    }
+}
+
+void world_library_version(char *version, size_t capacity) {
+    char full[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    int length;
+    MPI_Get_library_version(full, &length);
+    snprintf(version, capacity, "%.*s", (int)strcspn(full, ",\n"), full);
+}

@@ -1,0 +1,54 @@
+// The ranks of a job. A function called "collective" must be called by every rank, in one order.
+#pragma once
+
+#include "base/text.h"
+#include "device/device.h"
+
+#define DEFAULT_TIMEOUT_SECONDS 100
+
+// Where a rank runs. The device's part is filled in by place_rank.
+typedef struct {
+    char host[72];
+    int host_index; // the lowest rank that shares this rank's memory
+    DeviceKind device_kind;
+    int threads;
+    char device[128], gpu_uuid[48], gpu_pci[24];
+} RankInfo;
+
+typedef struct {
+    int rank, size;
+    int local_rank, local_size; // among the ranks of this host
+    bool crowded;               // this host's ranks outnumber its processors
+    RankInfo *ranks;
+    double timeout_seconds;
+    struct Network *network; // NULL when no launcher started this process
+} World;
+
+// Joins the other ranks, or makes a job of one rank if no launcher started this process. Even on
+// failure, `world` is fit for world_leave.
+bool world_join(Arena *arena, World *world, Error *error);
+
+// The longest wait for a rank that makes no progress.
+void world_set_timeout(World *world, double seconds);
+
+// Ends this rank's part. An `error` that the other ranks do not share ends them all at once.
+void world_leave(World *world, const Error *error);
+
+// Collective: every rank's `bytes`, in rank order. `mine` may lie at its own place in `all`.
+bool world_gather(World *world, const void *mine, size_t bytes, void *all, Error *error);
+
+// Collective: true if every rank `succeeded`. Otherwise all get one shared error, which names the
+// ranks that failed unless all did alike. Call it after local work that can fail.
+bool world_settle(World *world, bool succeeded, Error *error);
+
+// Work calls this often, so that ranks waiting for this one know that it is not stalled.
+void world_progress(World *world);
+
+// Appends "rank 3 (host a, GPU ...)" or "ranks 0-2, 5 (host a)".
+void world_describe(const World *world, const bool *chosen, Buffer *out);
+
+// Appends `, "host": ...` and the rank's other JSON members.
+void world_write_rank(const World *world, int rank, Buffer *out);
+
+// The MPI library's name and version.
+void world_library_version(char *version, size_t capacity);
