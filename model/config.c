@@ -1,0 +1,153 @@
+#include "model/config.h"
+
+#include "base/digest.h"
+#include "base/numbers.h"
+
+// Far above any real model, and low enough that sums of widths fit in an int.
+enum { LARGEST_WIDTH = 1 << 20, MOST_LAYERS = 4096, LONGEST_CONTEXT = 1 << 24 };
+
+static bool check_architecture(const Value *root, Error *error) {
+    const Value *type = value_find(root, "model_type");
+    TRY(value_expect(type, "model_type", VALUE_STRING, error));
+    const Value *quantization = value_find(root, "quantization_config");
+    Text method = text_of("unknown method"), activation = text_of("silu");
+    TRY(field_text(quantization, "quant_method", &method, error) &&
+        field_text(root, "hidden_act", &activation, error));
+    if (quantization)
+        return BAD_INPUT(error,
+                         "this %s model is quantized (quantization_config: %s); use its bf16, f16 "
+                         "or f32 weights",
+                         type->text.data, method.data);
+    if (!text_is(type->text, "llama"))
+        return BAD_INPUT(error, "the architecture '%s' is not supported; model_type must be llama",
+                         type->text.data);
+    if (!text_is(activation, "silu") && !text_is(activation, "swish"))
+        return BAD_INPUT(error, "hidden_act '%s' is not supported; it must be silu",
+                         activation.data);
+    static const char *const unsupported[] = {"attention_bias", "mlp_bias"};
+    for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
+        bool wanted = false;
+        TRY(field_bool(root, unsupported[i], &wanted, error));
+        if (wanted)
+            return BAD_INPUT(error, "%s is not supported", unsupported[i]);
+    }
+    return true;
+}
+
+static bool required_size(const Value *root, const char *key, int most, int *size, Error *error) {
+    return value_to_int(value_find(root, key), key, 1, most, size, error);
+}
+
+static bool read_shape(const Value *root, ModelShape *shape, Error *error) {
+    TRY(required_size(root, "vocab_size", LARGEST_VOCABULARY, &shape->vocabulary, error) &&
+        required_size(root, "hidden_size", LARGEST_WIDTH, &shape->hidden, error) &&
+        required_size(root, "intermediate_size", LARGEST_WIDTH, &shape->ffn, error) &&
+        required_size(root, "num_attention_heads", LARGEST_WIDTH, &shape->heads, error));
+    shape->kv_heads = shape->heads;
+    shape->head_size = shape->hidden / shape->heads;
+    TRY(field_int(root, "num_key_value_heads", 1, shape->heads, &shape->kv_heads, error) &&
+        field_int(root, "head_dim", 2, LARGEST_WIDTH, &shape->head_size, error));
+    if (shape->heads % shape->kv_heads != 0)
+        return BAD_INPUT(error,
+                         "num_attention_heads (%d) is no multiple of num_key_value_heads (%d)",
+                         shape->heads, shape->kv_heads);
+    if (shape->head_size == 0 || shape->head_size % 2 != 0)
+        return BAD_INPUT(error,
+                         "the head size (head_dim) is %d, and RoPE needs a positive even one",
+                         shape->head_size);
+    if (shape->head_size > LARGEST_WIDTH / shape->heads)
+        return BAD_INPUT(error, "num_attention_heads x head_dim is above the limit of %d",
+                         LARGEST_WIDTH);
+    return true;
+}
+
+bool config_is_end_token(const ModelConfig *config, int token) {
+    for (int i = 0; i < config->end_token_count; i++)
+        if (config->end_tokens[i] == token)
+            return true;
+    return false;
+}
+
+bool config_add_end_tokens(const Value *root, ModelConfig *config, Error *error) {
+    const Value *ids = value_find(root, "eos_token_id");
+    bool is_list = ids && ids->kind == VALUE_LIST;
+    for (size_t i = 0; ids && i < (is_list ? ids->count : 1); i++) {
+        int token;
+        TRY(value_to_int(is_list ? &ids->items[i] : ids, "eos_token_id", -1, INT32_MAX, &token,
+                         error));
+        if (token < 0 || config_is_end_token(config, token))
+            continue;
+        if (config->end_token_count == MOST_END_TOKENS)
+            return BAD_INPUT(error, "eos_token_id lists more than %d ids", MOST_END_TOKENS);
+        config->end_tokens[config->end_token_count++] = token;
+    }
+    return true;
+}
+
+bool config_from_json(const Value *root, ModelConfig *config, Error *error) {
+    *config = (ModelConfig){.context = 2048, .begin_token = -1};
+    double epsilon = 1e-6;
+    TRY(check_architecture(root, error) && read_shape(root, &config->shape, error) &&
+        required_size(root, "num_hidden_layers", MOST_LAYERS, &config->layers, error) &&
+        field_int(root, "max_position_embeddings", 1, LONGEST_CONTEXT, &config->context, error) &&
+        field_real(root, "rms_norm_eps", &epsilon, error) &&
+        field_bool(root, "tie_word_embeddings", &config->tied, error) &&
+        field_int(root, "bos_token_id", -1, INT32_MAX, &config->begin_token, error) &&
+        config_add_end_tokens(root, config, error));
+    if (epsilon < 0 || epsilon > 1)
+        return BAD_INPUT(error, "rms_norm_eps must be from 0 to 1, not %g", epsilon);
+    config->norm_epsilon = (float)epsilon;
+    return rope_from_config(root, config->context, &config->rope, error);
+}
+
+bool config_from_preset(const char *name, ModelConfig *config) {
+#define LLAMA3_ROPE(factor)                                                                        \
+    { ROPE_LLAMA3, 500000, factor, 1, 4, 8192 }
+    static const struct {
+        const char *name;
+        ModelShape shape;
+        int layers, context;
+        bool tied;
+        Rope rope;
+    } presets[] = {
+        {"debugmodel", {2048, 256, 768, 16, 16, 16}, 6, 131072, false, LLAMA3_ROPE(8)},
+        {"135M", {49152, 576, 1536, 9, 3, 64}, 30, 8192, true, {ROPE_DEFAULT, 100000}},
+        {"1B", {128256, 2048, 8192, 32, 8, 64}, 16, 131072, true, LLAMA3_ROPE(32)},
+        {"8B", {128256, 4096, 14336, 32, 8, 128}, 32, 131072, false, LLAMA3_ROPE(8)},
+        {"70B", {128256, 8192, 28672, 64, 8, 128}, 80, 131072, false, LLAMA3_ROPE(8)},
+    };
+    for (size_t i = 0; i < COUNT_OF(presets); i++)
+        if (strcasecmp(name, presets[i].name) == 0) {
+            *config = (ModelConfig){.shape = presets[i].shape,
+                                    .layers = presets[i].layers,
+                                    .context = presets[i].context,
+                                    .norm_epsilon = 1e-5f,
+                                    .tied = presets[i].tied,
+                                    .rope = presets[i].rope,
+                                    .begin_token = -1};
+            return true;
+        }
+    return false;
+}
+
+// Results store this digest: a new field may enter it only when it differs from today's behaviour.
+uint64_t config_digest(const ModelConfig *config) {
+    ModelShape shape = config->shape;
+    Rope rope = config->rope;
+    const double fields[] = {shape.vocabulary,
+                             shape.hidden,
+                             shape.ffn,
+                             shape.heads,
+                             shape.kv_heads,
+                             shape.head_size,
+                             config->layers,
+                             config->norm_epsilon,
+                             config->tied,
+                             rope.kind,
+                             rope.theta,
+                             rope.factor,
+                             rope.low_frequency_factor,
+                             rope.high_frequency_factor,
+                             rope.original_context};
+    return digest_bytes(fields, sizeof fields, 0);
+}

@@ -1,0 +1,34 @@
+// A model's shape and settings, from a Hugging Face config.json or a preset.
+#pragma once
+
+#include "model/rope.h"
+#include "parallel/shard_plan.h"
+
+enum { MOST_END_TOKENS = 32 };
+
+typedef struct {
+    ModelShape shape;
+    int layers;
+    int context; // the most tokens in a sequence
+    float norm_epsilon;
+    bool tied; // the head is the embedding
+    Rope rope;
+    int begin_token; // -1 for none
+    int end_tokens[MOST_END_TOKENS], end_token_count;
+} ModelConfig;
+
+// A setting that would change the result and that this version lacks is refused by name.
+bool config_from_json(const Value *root, ModelConfig *config, Error *error);
+
+// Adds the end tokens of a config.json or a generation_config.json.
+bool config_add_end_tokens(const Value *root, ModelConfig *config, Error *error);
+
+// False if there is no such preset.
+bool config_from_preset(const char *name, ModelConfig *config);
+
+#define PRESET_NAMES "debugmodel, 135M, 1B, 8B, 70B"
+
+// A digest of everything here that affects the logits.
+uint64_t config_digest(const ModelConfig *config);
+
+bool config_is_end_token(const ModelConfig *config, int token);

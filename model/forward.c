@@ -1,0 +1,199 @@
+#include "model/forward.h"
+
+#include <stdio.h>
+
+enum { NO_LAYER = -1 };
+
+// The part of a pass that is being run.
+typedef struct {
+    const Model *model;
+    const Kernels *k;
+    const Pass *pass;
+    const Activations *activations;
+    const RowLabel *labels; // of the rows still going
+    int rows;
+    int layer;
+    Error *error;
+} Stage;
+
+static Stage stage_for(const Model *model, const Pass *pass, const Activations *activations,
+                       int layer, Error *error) {
+    return (Stage){model,        &model->kernels, pass,  activations,
+                   pass->labels, pass->count,     layer, error};
+}
+
+static void narrow_to_outputs(Stage *stage, Range outputs) {
+    stage->labels = stage->pass->output_labels + outputs.begin;
+    stage->rows = range_size(outputs);
+}
+
+static Tensor live(const Stage *stage, Tensor tensor) {
+    return tensor_rows(tensor, 0, stage->rows);
+}
+
+static Tensor own_columns(const Stage *stage, Tensor whole, Split split) {
+    Range part = model_part(stage->model, split);
+    return tensor_cols(whole, part.begin, range_size(part));
+}
+
+// Shows the observer a tensor, which is this rank's share of `columns` unless that is NULL.
+static bool observe(const Stage *stage, const char *module, Tensor tensor, const Split *columns) {
+    Observer *observer = stage->pass->observer;
+    world_progress(stage->model->setup.group->world);
+    if (!observer)
+        return true;
+    char name[96];
+    if (stage->layer != NO_LAYER)
+        snprintf(name, sizeof name, "model.layers.%d%s", stage->layer, module);
+    Observation observation = {stage->layer == NO_LAYER ? module : name, tensor, stage->labels,
+                               columns, columns ? model_part(stage->model, *columns).begin : 0};
+    if (columns == &stage->model->plan.keys)
+        observation.first_col = stage->model->plan.kv_rows.begin;
+    return observer->observe(observer, &observation, stage->error);
+}
+
+// Where this rank writes its share of a projection's inputs.
+static Tensor input_share(const Stage *stage, Tensor inputs, Split split) {
+    return stage->model->setup.split_inputs ? inputs : own_columns(stage, inputs, split);
+}
+
+// Each rank computes its own outputs from all the inputs, and then they trade results.
+static bool multiply_and_gather(const Stage *stage, const char *module, Tensor out, Tensor inputs,
+                                Matrix weight, const Split *outputs) {
+    Tensor mine = own_columns(stage, out, *outputs);
+    stage->k->matmul(stage->k, mine, inputs, weight);
+    return observe(stage, module, mine, outputs) &&
+           group_gather_columns(stage->model->setup.group, out, *outputs, stage->error);
+}
+
+// Fills `branch` on every rank from inputs of which each rank has made its share.
+static bool project(const Stage *stage, const char *module, Tensor inputs, Split split,
+                    Matrix weight) {
+    const Model *model = stage->model;
+    Tensor branch = live(stage, stage->activations->branch);
+    if (model->setup.split_inputs) {
+        stage->k->matmul(stage->k, branch, inputs, weight);
+        return group_all_reduce(model->setup.group, branch, stage->error) &&
+               observe(stage, module, branch, NULL);
+    }
+    return group_gather_columns(model->setup.group, inputs, split, stage->error) &&
+           multiply_and_gather(stage, module, branch, inputs, weight, &model->plan.hidden);
+}
+
+static void add_norm(const Stage *stage, Tensor normed, Tensor sum, Tensor residual,
+                     const float *weight) {
+    stage->k->add_norm(stage->k, live(stage, normed), live(stage, sum), live(stage, residual),
+                       live(stage, stage->activations->branch), weight,
+                       stage->model->config.norm_epsilon);
+}
+
+// The sum that ends a layer is made with the next norm, so it is observed afterwards.
+static bool observe_layer_output(Stage stage, int layer, Tensor sum) {
+    stage.layer = layer;
+    return observe(&stage, "", live(&stage, sum), NULL);
+}
+
+static bool embed(const Stage *stage) {
+    const Model *model = stage->model;
+    Tensor embedded = live(stage, stage->activations->layers[0].input);
+    stage->k->embed(stage->k, embedded, model->embedding,
+                    model_part(model, model->plan.vocabulary).begin, stage->pass->rows);
+    // One rank has the token's row and the others add +0, which is exact in any order.
+    return group_all_reduce(model->setup.group, embedded, stage->error) &&
+           observe(stage, "model.embed_tokens", embedded, NULL);
+}
+
+static bool norm_layer_input(const Stage *stage) {
+    const LayerActivations *layer = &stage->activations->layers[stage->layer];
+    const float *weight = stage->model->layers[stage->layer].attention_norm;
+    Tensor normed = live(stage, layer->attention_normed);
+    if (stage->layer == 0) {
+        stage->k->add_norm(stage->k, normed, (Tensor){0}, live(stage, layer->input), (Tensor){0},
+                           weight, stage->model->config.norm_epsilon);
+    } else {
+        add_norm(stage, normed, layer->input, layer[-1].middle, weight);
+        TRY(observe_layer_output(*stage, stage->layer - 1, layer->input));
+    }
+    return observe(stage, ".input_layernorm", normed, NULL);
+}
+
+static bool attend(const Stage *stage) {
+    const Model *model = stage->model;
+    const ShardPlan *plan = &model->plan;
+    const LayerActivations *layer = &stage->activations->layers[stage->layer];
+    const Kernels *k = stage->k;
+    Tensor qkv = live(stage, layer->qkv), queries = live(stage, layer->queries);
+    int kv_cols = range_size(plan->kv_rows);
+    k->matmul(k, qkv, live(stage, layer->attention_normed), model->layers[stage->layer].qkv);
+    TRY(observe(stage, ".self_attn.q_proj", tensor_cols(qkv, 0, queries.cols), &plan->queries) &&
+        observe(stage, ".self_attn.k_proj", tensor_cols(qkv, queries.cols, kv_cols), &plan->keys) &&
+        observe(stage, ".self_attn.v_proj", tensor_cols(qkv, queries.cols + kv_cols, kv_cols),
+                &plan->keys));
+    Tensor attended = input_share(stage, live(stage, layer->attended), plan->queries);
+    k->rope_store(k, queries, layer->cache, qkv, plan->heads, stage->pass->rows, model->rotations);
+    k->attention(k, attended, queries, layer->cache, plan->heads, stage->pass->rows,
+                 stage->pass->longest);
+    return observe(stage, ".self_attn.attention", attended, &plan->queries);
+}
+
+static bool feed_forward(const Stage *stage) {
+    const Split *ffn = &stage->model->plan.ffn;
+    const LayerActivations *layer = &stage->activations->layers[stage->layer];
+    const LayerWeights *weights = &stage->model->layers[stage->layer];
+    Tensor gate_up = live(stage, layer->gate_up), activated = live(stage, layer->activated);
+    Tensor gate = tensor_cols(gate_up, 0, gate_up.cols / 2);
+    Tensor up = tensor_cols(gate_up, gate.cols, gate.cols);
+    stage->k->matmul(stage->k, gate_up, live(stage, layer->mlp_normed), weights->gate_up);
+    TRY(observe(stage, ".mlp.gate_proj", gate, ffn) && observe(stage, ".mlp.up_proj", up, ffn));
+    stage->k->swiglu(stage->k, input_share(stage, activated, *ffn), gate, up);
+    return observe(stage, ".mlp.act_fn", input_share(stage, activated, *ffn), ffn) &&
+           project(stage, ".mlp.down_proj", activated, *ffn, weights->down);
+}
+
+static bool run_layer(Stage *stage) {
+    const Model *model = stage->model;
+    const Pass *pass = stage->pass;
+    const LayerActivations *layer = &stage->activations->layers[stage->layer];
+    const LayerWeights *weights = &model->layers[stage->layer];
+    TRY(norm_layer_input(stage) && attend(stage));
+    Tensor attended = live(stage, layer->attended), residual = layer->input;
+    if (stage->layer == model->config.layers - 1 && pass->output_count < pass->count) {
+        narrow_to_outputs(stage, (Range){0, pass->output_count});
+        attended = live(stage, stage->activations->kept_attended);
+        residual = live(stage, stage->activations->residual);
+        stage->k->select_rows(stage->k, attended, layer->attended, pass->outputs);
+        stage->k->select_rows(stage->k, residual, layer->input, pass->outputs);
+    }
+    TRY(project(stage, ".self_attn.o_proj", attended, model->plan.queries, weights->output));
+    add_norm(stage, layer->mlp_normed, layer->middle, residual, weights->mlp_norm);
+    return observe(stage, ".post_attention_layernorm", live(stage, layer->mlp_normed), NULL) &&
+           feed_forward(stage);
+}
+
+static bool norm_output(Stage *stage) {
+    const Activations *activations = stage->activations;
+    int last = stage->model->config.layers - 1;
+    narrow_to_outputs(stage, (Range){0, stage->pass->output_count});
+    add_norm(stage, activations->normed, activations->residual, activations->layers[last].middle,
+             stage->model->final_norm);
+    return observe_layer_output(*stage, last, activations->residual) &&
+           observe(stage, "model.norm", live(stage, activations->normed), NULL);
+}
+
+bool forward(const Model *model, const Pass *pass, const Activations *activations, Error *error) {
+    Stage stage = stage_for(model, pass, activations, NO_LAYER, error);
+    TRY(embed(&stage));
+    for (stage.layer = 0; stage.layer < model->config.layers; stage.layer++)
+        TRY(run_layer(&stage));
+    stage.layer = NO_LAYER;
+    return norm_output(&stage);
+}
+
+bool forward_logits(const Model *model, const Pass *pass, const Activations *activations,
+                    Range outputs, Error *error) {
+    Stage stage = stage_for(model, pass, activations, NO_LAYER, error);
+    narrow_to_outputs(&stage, outputs);
+    return multiply_and_gather(&stage, "lm_head", live(&stage, activations->logits),
+                               tensor_rows(activations->normed, outputs.begin, stage.rows),
+                               model->head, &model->plan.vocabulary);
+}

@@ -1,0 +1,98 @@
+#include "model/loader.h"
+
+#include "base/numbers.h"
+
+// A piece stays in a CPU's cache between reading and packing; a GPU wants fewer, larger ones.
+enum { CPU_PIECE_ELEMENTS = 1 << 20, GPU_PIECE_ELEMENTS = 1 << 23, PIECE_ROW_MULTIPLE = 32 };
+
+typedef struct {
+    const ModelSource *source;
+    const Kernels *kernels;
+    World *world;
+    size_t capacity; // elements in a piece
+    float *on_host, *on_device;
+} Loader;
+
+static bool loader_open(Arena *arena, const Model *model, const ModelSource *source, Loader *loader,
+                        Error *error) {
+    Device *device = model->kernels.device;
+    size_t capacity = device->kind == DEVICE_CPU ? CPU_PIECE_ELEMENTS : GPU_PIECE_ELEMENTS;
+    *loader = (Loader){source, &model->kernels, model->setup.group->world,
+                       MAX(capacity, (size_t)model_widest(model) * PIECE_ROW_MULTIPLE)};
+    size_t bytes = loader->capacity * sizeof(float);
+    TRY(loader->on_host = device->alloc_host(device, arena, bytes, error));
+    loader->on_device =
+        device->kind == DEVICE_CPU ? loader->on_host : device->alloc(device, arena, bytes, error);
+    return loader->on_device != NULL;
+}
+
+// Ends the use of the loader's buffers.
+static bool finish_piece(const Loader *loader, Error *error) {
+    world_progress(loader->world);
+    return device_finish(loader->kernels->device, loader->world->timeout_seconds, error);
+}
+
+// Gives `piece`, whose shape is set, the stored format and the loader's host memory.
+static bool read_stored(const Loader *loader, const WeightSpec *spec, int row, int col,
+                        Tensor *piece, Error *error) {
+    const StoredTensor *stored = loader->source->checkpoint->weights[spec->index];
+    piece->data = loader->on_host;
+    stored_format(stored, &piece->format);
+    return stored_read(stored, row, col, *piece, error);
+}
+
+static void draw(const Loader *loader, const WeightSpec *spec, int row, int col, Tensor out) {
+    NormalFill fill = weight_distribution(&loader->source->config, spec, loader->source->seed);
+    fill.first = (uint64_t)row * fill.stride + (uint64_t)col;
+    loader->kernels->fill_normal(loader->kernels, out, fill);
+}
+
+static bool load_vector(const Loader *loader, const WeightSpec *spec, float *vector, Error *error) {
+    Tensor stored = tensor_dense(NULL, FORMAT_F32, 1, spec->cols);
+    TRY(!loader->source->checkpoint || read_stored(loader, spec, 0, 0, &stored, error));
+    float *values = loader->on_host + spec->cols;
+    for (int i = 0; i < spec->cols; i++)
+        values[i] = stored.data ? load_element(stored.data, stored.format, i) : 1.0f;
+    device_copy_bytes(loader->kernels->device, vector, values, spec->cols * sizeof *values);
+    return finish_piece(loader, error);
+}
+
+static bool load_matrix(const Loader *loader, const WeightSpec *spec, WeightSlot slot,
+                        Error *error) {
+    Device *device = loader->kernels->device;
+    int cols = range_size(slot.cols);
+    if (cols == 0)
+        return true;
+    int step = (int)(loader->capacity / cols / PIECE_ROW_MULTIPLE * PIECE_ROW_MULTIPLE);
+    for (int row = slot.rows.begin; row < slot.rows.end; row += step) {
+        Tensor piece =
+            tensor_dense(loader->on_device, FORMAT_F32, MIN(step, slot.rows.end - row), cols);
+        if (loader->source->checkpoint) {
+            Tensor stored = piece;
+            TRY(read_stored(loader, spec, row, slot.cols.begin, &stored, error));
+            piece.format = stored.format;
+            if (piece.data != stored.data)
+                device->copy(device, piece, stored);
+        } else {
+            draw(loader, spec, row, slot.cols.begin, piece);
+        }
+        loader->kernels->pack(loader->kernels, slot.matrix, slot.first_row + row - slot.rows.begin,
+                              piece);
+        TRY(finish_piece(loader, error));
+    }
+    return true;
+}
+
+bool model_load(Model *model, const ModelSource *source, Error *error) {
+    Arena scratch = {0};
+    Loader loader;
+    bool loaded = loader_open(&scratch, model, source, &loader, error);
+    for (int index = 0; loaded && index < weight_count(&model->config); index++) {
+        WeightSpec spec = weight_spec(&model->config, index);
+        WeightSlot slot = model_slot(model, &spec);
+        loaded = spec.is_vector ? load_vector(&loader, &spec, slot.vector, error)
+                                : load_matrix(&loader, &spec, slot, error);
+    }
+    arena_release(&scratch);
+    return loaded;
+}

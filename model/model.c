@@ -1,0 +1,147 @@
+#include "model/model.h"
+
+#include "base/numbers.h"
+
+enum { WEIGHT_ALIGNMENT = 256 };
+
+Range model_part(const Model *model, Split split) {
+    return split_range(split, model->setup.group->rank);
+}
+
+int model_widest(const Model *model) {
+    ModelShape shape = model->config.shape;
+    return MAX(shape.hidden, MAX(shape.ffn, shape.heads * shape.head_size));
+}
+
+size_t model_largest_output_bytes(const Model *model) {
+    return sizeof(float) * MAX((size_t)model->setup.rows * model_widest(model),
+                               (size_t)model->setup.logit_rows * model->config.shape.vocabulary);
+}
+
+// Deals out one allocation, so that huge pages can back it. With no `memory` it only counts.
+typedef struct {
+    const Model *model;
+    char *memory;
+    size_t used;
+} Slab;
+
+static void *take(Slab *slab, size_t bytes) {
+    void *taken = slab->memory ? slab->memory + slab->used : NULL;
+    slab->used += ROUND_UP(bytes, WEIGHT_ALIGNMENT);
+    return taken;
+}
+
+static Matrix take_matrix(Slab *slab, int rows, int cols) {
+    Format format = slab->model->setup.format;
+    return (Matrix){take(slab, slab->model->kernels.matrix_bytes(format, rows, cols)), format, rows,
+                    cols};
+}
+
+static float *take_norm(Slab *slab) {
+    return take(slab, (size_t)slab->model->config.shape.hidden * sizeof(float));
+}
+
+// A matrix that leads back to the residual stream, whose inputs are split as `inputs`.
+static WeightSlot projection_part(const Model *model, Split inputs) {
+    if (model->setup.split_inputs)
+        return (WeightSlot){{0, model->config.shape.hidden}, model_part(model, inputs)};
+    return (WeightSlot){model_part(model, model->plan.hidden), {0, inputs.total}};
+}
+
+static Matrix take_projection(Slab *slab, Split inputs) {
+    WeightSlot part = projection_part(slab->model, inputs);
+    return take_matrix(slab, range_size(part.rows), range_size(part.cols));
+}
+
+static size_t lay_out_weights(Model *model, void *memory) {
+    Slab slab = {model, memory, 0};
+    const ShardPlan *plan = &model->plan;
+    int hidden = model->config.shape.hidden;
+    int tokens = range_size(model_part(model, plan->vocabulary));
+    int qkv = range_size(model_part(model, plan->queries)) + 2 * range_size(plan->kv_rows);
+    model->embedding = take_matrix(&slab, tokens, hidden);
+    for (int i = 0; i < model->config.layers; i++) {
+        LayerWeights *layer = &model->layers[i];
+        layer->attention_norm = take_norm(&slab);
+        layer->qkv = take_matrix(&slab, qkv, hidden);
+        layer->output = take_projection(&slab, plan->queries);
+        layer->mlp_norm = take_norm(&slab);
+        layer->gate_up = take_matrix(&slab, 2 * range_size(model_part(model, plan->ffn)), hidden);
+        layer->down = take_projection(&slab, plan->ffn);
+    }
+    model->final_norm = take_norm(&slab);
+    model->head = model->config.tied ? model->embedding : take_matrix(&slab, tokens, hidden);
+    return slab.used;
+}
+
+bool model_plan(Arena *arena, const ModelConfig *config, ModelSetup setup, Model *model,
+                Error *error) {
+    *model = (Model){.config = *config,
+                     .setup = setup,
+                     .plan = shard_plan(config->shape, setup.group->size, setup.group->rank)};
+    KernelLimits limits = {.format = setup.format,
+                           .rows = setup.rows,
+                           .sample_rows = setup.logit_rows,
+                           .depth = model_widest(model),
+                           .vocabulary = config->shape.vocabulary,
+                           .context = setup.context,
+                           .heads = model->plan.heads};
+    TRY(kernels_open(arena, setup.group->device, setup.isa, setup.exact_kernels, limits,
+                     &model->kernels, error) &&
+        ALLOC(arena, model->layers, config->layers, error));
+    model->weight_bytes = lay_out_weights(model, NULL);
+    return true;
+}
+
+static bool upload_rotations(Arena *scratch, Model *model, Tensor rotations, Error *error) {
+    Group *group = model->setup.group;
+    float *table;
+    TRY(ALLOC(scratch, table, (size_t)rotations.rows * rotations.cols, error));
+    rope_fill_table(model->config.rope, rotations.cols, rotations.rows, table);
+    group->device->copy(group->device, rotations,
+                        tensor_dense(table, FORMAT_F32, rotations.rows, rotations.cols));
+    return device_finish(group->device, group->world->timeout_seconds, error);
+}
+
+bool model_allocate(Arena *arena, Model *model, Error *error) {
+    ModelSetup setup = model->setup;
+    ModelShape shape = model->config.shape;
+    Device *device = setup.group->device;
+    void *weights = device->alloc(device, arena, model->weight_bytes, error);
+    TRY(weights);
+    lay_out_weights(model, weights);
+    TRY(group_reserve(arena, setup.group, model_largest_output_bytes(model), error));
+    TRY(model->rotations = device->alloc(
+            device, arena, (size_t)setup.context * shape.head_size * sizeof(float), error));
+    Arena scratch = {0};
+    bool uploaded = upload_rotations(
+        &scratch, model, tensor_dense(model->rotations, FORMAT_F32, setup.context, shape.head_size),
+        error);
+    arena_release(&scratch);
+    return uploaded;
+}
+
+WeightSlot model_slot(const Model *model, const WeightSpec *spec) {
+    const ShardPlan *plan = &model->plan;
+    const LayerWeights *layer = &model->layers[spec->layer];
+    Range one = {0, 1}, all = {0, spec->cols}, tokens = model_part(model, plan->vocabulary);
+    Range queries = model_part(model, plan->queries), ffn = model_part(model, plan->ffn);
+    WeightSlot output = projection_part(model, plan->queries);
+    WeightSlot down = projection_part(model, plan->ffn);
+    const WeightSlot slots[] = {
+        [WEIGHT_EMBEDDING] = {tokens, all, NULL, model->embedding},
+        [WEIGHT_ATTENTION_NORM] = {one, all, layer->attention_norm},
+        [WEIGHT_QUERY] = {queries, all, NULL, layer->qkv},
+        [WEIGHT_KEY] = {plan->kv_rows, all, NULL, layer->qkv, range_size(queries)},
+        [WEIGHT_VALUE] = {plan->kv_rows, all, NULL, layer->qkv,
+                          range_size(queries) + range_size(plan->kv_rows)},
+        [WEIGHT_OUTPUT] = {output.rows, output.cols, NULL, layer->output},
+        [WEIGHT_MLP_NORM] = {one, all, layer->mlp_norm},
+        [WEIGHT_GATE] = {ffn, all, NULL, layer->gate_up},
+        [WEIGHT_UP] = {ffn, all, NULL, layer->gate_up, range_size(ffn)},
+        [WEIGHT_DOWN] = {down.rows, down.cols, NULL, layer->down},
+        [WEIGHT_FINAL_NORM] = {one, all, model->final_norm},
+        [WEIGHT_HEAD] = {tokens, all, NULL, model->head},
+    };
+    return slots[spec->kind];
+}

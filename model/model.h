@@ -1,0 +1,64 @@
+// One rank's shard of a model, on its device.
+#pragma once
+
+#include "model/weight_list.h"
+#include "parallel/group.h"
+
+typedef struct {
+    float *attention_norm, *mlp_norm;
+    Matrix qkv; // this rank's query, key and value rows, in that order
+    Matrix output;
+    Matrix gate_up; // the same for gate and up
+    Matrix down;
+} LayerWeights;
+
+typedef struct {
+    Group *group; // the ranks that share the model
+    Isa isa;
+    Format format;
+    bool exact_kernels;
+    // The fast plan: o_proj and down_proj are split by input and their partial sums all-reduced.
+    // Otherwise every matrix is split by output, and no rank adds another's partial sums.
+    bool split_inputs;
+    int rows, logit_rows; // the most in one pass, and in one call of forward_logits
+    int context;          // the most positions that a sequence will have
+} ModelSetup;
+
+typedef struct {
+    ModelConfig config;
+    ModelSetup setup;
+    ShardPlan plan;
+    Kernels kernels;
+    size_t weight_bytes;
+
+    Matrix embedding, head; // split by token
+    LayerWeights *layers;
+    float *final_norm;
+    float *rotations;
+} Model;
+
+// Plans the shard and opens the kernels, so that weight_bytes is known before it is allocated.
+bool model_plan(Arena *arena, const ModelConfig *config, ModelSetup setup, Model *model,
+                Error *error);
+
+// Allocates the weights, as zeros, and what the forward pass needs beside them.
+bool model_allocate(Arena *arena, Model *model, Error *error);
+
+// The part of a weight that this rank holds, and where it goes.
+typedef struct {
+    Range rows, cols;
+    float *vector; // for a vector; otherwise:
+    Matrix matrix;
+    int first_row;
+} WeightSlot;
+
+WeightSlot model_slot(const Model *model, const WeightSpec *spec);
+
+// This rank's part of a split.
+Range model_part(const Model *model, Split split);
+
+// The most columns that any tensor between two operations has, logits aside.
+int model_widest(const Model *model);
+
+// Room for the whole output of any operation, logits included.
+size_t model_largest_output_bytes(const Model *model);

@@ -1,0 +1,85 @@
+#include "model/rope.h"
+
+#include "base/numbers.h"
+#include "model/double_math.h"
+
+#include <limits.h>
+
+static const char *const kind_names[] = {"default", "linear", "llama3"};
+
+static bool read_positive(const Value *table, const char *key, double *number, Error *error) {
+    TRY(field_real(table, key, number, error));
+    return (*number >= 1e-3 && *number <= 1e30) ||
+           BAD_INPUT(error, "the RoPE setting %s must be a positive number", key);
+}
+
+static bool read_kind(const Value *settings, RopeKind *kind, Error *error) {
+    Text name = text_of("default");
+    TRY(field_text(settings, "type", &name, error) &&
+        field_text(settings, "rope_type", &name, error));
+    for (size_t i = 0; i < COUNT_OF(kind_names); i++)
+        if (text_is(name, kind_names[i])) {
+            *kind = (RopeKind)i;
+            return true;
+        }
+    return BAD_INPUT(error, "the RoPE type '%s' is not supported (default, linear and llama3 are)",
+                     name.data);
+}
+
+bool rope_from_config(const Value *config, int context, Rope *rope, Error *error) {
+    const Value *settings = NULL, *scaling = NULL;
+    TRY(field_of_kind(config, "rope_parameters", VALUE_TABLE, &settings, error) &&
+        field_of_kind(config, "rope_scaling", VALUE_TABLE, &scaling, error));
+    if (scaling && scaling->count > 0)
+        settings = scaling;
+    *rope = (Rope){.theta = 10000};
+    double rotated_part = 1;
+    TRY(field_real(config, "rope_theta", &rope->theta, error) &&
+        read_positive(settings, "rope_theta", &rope->theta, error) &&
+        field_real(config, "partial_rotary_factor", &rotated_part, error) &&
+        field_real(settings, "partial_rotary_factor", &rotated_part, error) &&
+        read_kind(settings, &rope->kind, error));
+    if (rotated_part != 1)
+        return BAD_INPUT(error, "partial_rotary_factor is not supported");
+    if (rope->theta < 1)
+        return BAD_INPUT(error, "rope_theta must be at least 1");
+    TRY(rope->kind == ROPE_DEFAULT || read_positive(settings, "factor", &rope->factor, error));
+    if (rope->kind != ROPE_LLAMA3)
+        return true;
+    rope->original_context = context;
+    const char *original = "original_max_position_embeddings";
+    TRY(field_int(settings, original, 1, INT_MAX, &rope->original_context, error) &&
+        field_int(config, original, 1, INT_MAX, &rope->original_context, error) &&
+        read_positive(settings, "low_freq_factor", &rope->low_frequency_factor, error) &&
+        read_positive(settings, "high_freq_factor", &rope->high_frequency_factor, error));
+    return rope->high_frequency_factor > rope->low_frequency_factor ||
+           BAD_INPUT(error, "high_freq_factor must be larger than low_freq_factor");
+}
+
+// Rounds to f32 where transformers does, so that far positions turn by the same angles.
+static float frequency(Rope rope, int pair, int head_size) {
+    float exponent = (float)(2 * pair) / (float)head_size;
+    double plain = 1.0f / (float)exp_f64(exponent * log_f64(rope.theta));
+    if (rope.kind == ROPE_DEFAULT)
+        return (float)plain;
+    double kept = 0;
+    if (rope.kind == ROPE_LLAMA3) {
+        kept = (rope.original_context * plain / (2 * PI) - rope.low_frequency_factor) /
+               (rope.high_frequency_factor - rope.low_frequency_factor);
+        kept = MIN(MAX(kept, 0), 1);
+    }
+    return (float)((1 - kept) * plain / rope.factor + kept * plain);
+}
+
+void rope_fill_table(Rope rope, int head_size, int positions, float *table) {
+    int half = head_size / 2;
+    for (int pair = 0; pair < half; pair++) {
+        float speed = frequency(rope, pair, head_size);
+        for (int position = 0; position < positions; position++) {
+            double sine, cosine;
+            sincos_f64((float)position * speed, &sine, &cosine);
+            table[(size_t)position * head_size + pair] = (float)cosine;
+            table[(size_t)position * head_size + half + pair] = (float)sine;
+        }
+    }
+}

@@ -1,0 +1,19 @@
+// Rotary position embedding: its settings and its table.
+#pragma once
+
+#include "base/value.h"
+
+typedef enum { ROPE_DEFAULT, ROPE_LINEAR, ROPE_LLAMA3 } RopeKind;
+
+// Fields that the kind does not use are zero.
+typedef struct {
+    RopeKind kind;
+    double theta, factor, low_frequency_factor, high_frequency_factor;
+    int original_context;
+} Rope;
+
+// Reads a config.json in the spelling of transformers 4 or 5.
+bool rope_from_config(const Value *config, int context, Rope *rope, Error *error);
+
+// For each position, head_size / 2 cosines and then as many sines.
+void rope_fill_table(Rope rope, int head_size, int positions, float *table);

@@ -1,0 +1,94 @@
+#include "model/source.h"
+
+#include "base/digest.h"
+#include "model/hub.h"
+#include "parallel/agreement.h"
+
+#define RANDOM_PREFIX "random:"
+
+static const ModelConfig builtin_config = {.shape = {1024, 128, 384, 8, 4, 16},
+                                           .layers = 4,
+                                           .context = 256,
+                                           .norm_epsilon = 1e-5f,
+                                           .rope = {ROPE_DEFAULT, 10000},
+                                           .begin_token = 1,
+                                           .end_tokens = {2},
+                                           .end_token_count = 1};
+
+static bool is_builtin(const char *name) {
+    return strcmp(name, BUILTIN_MODEL) == 0;
+}
+
+static bool is_random(const char *name) {
+    return text_starts_with(text_of(name), RANDOM_PREFIX);
+}
+
+static bool read_config(Arena *arena, const char *path, ModelConfig *config, Error *error) {
+    const Value *root;
+    TRY(path && json_read_object(arena, path, &root, error));
+    return config_from_json(root, config, error) || IN_CONTEXT(error, "%s", path);
+}
+
+static bool open_random(Arena *arena, const char *shape, ModelConfig *config, Error *error) {
+    if (config_from_preset(shape, config))
+        return true;
+    if (!path_exists(shape))
+        return BAD_INPUT(
+            error, RANDOM_PREFIX "%s names neither a config.json nor one of " PRESET_NAMES, shape);
+    return read_config(
+        arena, path_is_folder(shape) ? path_join(arena, shape, "config.json", error) : shape,
+        config, error);
+}
+
+static bool open_folder(Arena *arena, ModelSource *source, Error *error) {
+    const char *folder = source->folder;
+    TRY(checkpoint_refuse_foreign(folder, error) &&
+        read_config(arena, path_join(arena, folder, "config.json", error), &source->config, error));
+    const char *generation_path = path_join(arena, folder, "generation_config.json", error);
+    TRY(generation_path);
+    if (path_exists(generation_path)) {
+        const Value *root;
+        TRY(json_read_object(arena, generation_path, &root, error));
+        if (!config_add_end_tokens(root, &source->config, error))
+            return IN_CONTEXT(error, "%s", generation_path);
+    }
+    return ALLOC(arena, source->checkpoint, 1, error) &&
+           checkpoint_open(arena, folder, &source->config, source->checkpoint, error);
+}
+
+bool source_open(Arena *arena, const char *name, ModelSource *source, Error *error) {
+    *source = (ModelSource){.name = name};
+    if (is_builtin(name)) {
+        source->config = builtin_config;
+        return true;
+    }
+    if (is_random(name))
+        return open_random(arena, name + strlen(RANDOM_PREFIX), &source->config, error);
+    return hub_resolve(arena, name, &source->folder, error) && open_folder(arena, source, error);
+}
+
+bool source_open_tokenizer(Arena *arena, const char *model_name, const char *path,
+                           Tokenizer **tokenizer, Error *error) {
+    *tokenizer = NULL;
+    const char *name = path ? path : model_name, *found;
+    if (is_builtin(name))
+        return tokenizer_open_bytes(arena, tokenizer_builtin_model(), tokenizer, error);
+    if (path ? strcmp(path, "none") == 0 : is_random(name))
+        return true;
+    TRY(hub_resolve(arena, name, &found, error));
+    return (!path && !tokenizer_in_folder(found)) || tokenizer_open(arena, found, tokenizer, error);
+}
+
+bool source_agree(World *world, ModelSource *source, uint64_t seed, Error *error) {
+    const ModelConfig *config = &source->config;
+    source->seed = is_builtin(source->name) ? 0 : seed;
+    TRY(agree_on(world, error, "the model's config",
+                 "%d layers of width %d, context %d, digest " DIGEST_FORMAT, config->layers,
+                 config->shape.hidden, config->context, config_digest(config)) &&
+        checkpoint_digest(world, config, source->checkpoint, &source->weights_digest, error));
+    // Drawn weights are a function of these two.
+    if (!source->checkpoint)
+        source->weights_digest = digest_bytes(&source->seed, 8, config_digest(config));
+    return agree_on(world, error, "the model's weights", "digest " DIGEST_FORMAT,
+                    source->weights_digest);
+}
