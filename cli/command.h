@@ -1,0 +1,37 @@
+// What a command of the program is, and what all of them share.
+#pragma once
+
+#include "base/options.h"
+#include "parallel/world.h"
+
+typedef struct Command Command;
+
+typedef struct {
+    const Command *command;
+    Arena *arena;
+    World *world;
+    int argument_count;
+    char **arguments;
+    Notices notices; // rank 0's go to standard error
+    bool showed_help;
+} Invocation;
+
+struct Command {
+    const char *name, *summary;
+    const char *usage;    // what follows the name
+    const char *examples; // lines, each indented
+    bool (*run)(Invocation *invocation, Error *error);
+};
+
+extern const Command generate_command, score_command, tokenize_command, info_command;
+
+// Collective. Parses the arguments. After --help it sets `showed_help` and returns false, which
+// ends the command as a success.
+bool parse_arguments(Invocation *invocation, const OptionGroup *groups, OptionList *operands,
+                     Error *error);
+
+// On rank 0, writes to standard output and flushes it.
+bool print_result(const Invocation *invocation, Text text, Error *error);
+
+// On rank 0, writes a line to standard error.
+PRINTF_LIKE(2) void print_remark(const Invocation *invocation, const char *format, ...);

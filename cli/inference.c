@@ -1,0 +1,152 @@
+#include "cli/inference.h"
+
+#include "base/files.h"
+
+const Option model_option_table[] = {
+    {"model", OPTION_STRING, offsetof(ModelOptions, model), "MODEL",
+     "builtin (default), a folder, a cached hub name, or random:SHAPE", .aliases = "checkpoint"},
+    {"tokenizer", OPTION_STRING, offsetof(ModelOptions, tokenizer), "PATH",
+     "instead of the model's own; also builtin or none"},
+    {"config", OPTION_STRING, offsetof(ModelOptions, job_config), "FILE",
+     "a torchtitan job config that names the flavor and the tokenizer"},
+    {0},
+};
+
+const Option engine_option_table[] = {
+    {"max-batch", OPTION_INT, offsetof(Inference, workload.max_batch), "N", "sequences in flight",
+     1, 1 << 15},
+    {"prefill-chunk", OPTION_INT, offsetof(Inference, workload.prefill_chunk), "N",
+     "prompt tokens in a pass (default 256; 2048 on GPUs)", 1, 1 << 20},
+    {"save-logits", OPTION_STRING, offsetof(Inference, logits_path), "FILE",
+     "write every row of logits as safetensors"},
+    {0},
+};
+
+static bool apply_job_config(Invocation *invocation, ModelOptions *options, Error *error) {
+    Text text, flavor = text_of("debugmodel"), assets = {0};
+    const Value *root;
+    TRY(file_read_text(invocation->arena, options->job_config, &text, error));
+    if (!toml_parse(invocation->arena, text, &root, error) ||
+        !field_text(value_find(root, "model"), "flavor", &flavor, error) ||
+        !field_text(value_find(root, "model"), "tokenizer_path", &assets, error) ||
+        !field_text(value_find(root, "model"), "hf_assets_path", &assets, error))
+        return IN_CONTEXT(error, "%s", options->job_config);
+    if (!options->tokenizer && assets.data && path_exists(assets.data))
+        options->tokenizer = assets.data;
+    return options->model ||
+           (options->model = arena_printf(invocation->arena, error, "random:%s", flavor.data));
+}
+
+bool model_options_complete(Invocation *invocation, ModelOptions *options, Error *error) {
+    TRY(!options->job_config || apply_job_config(invocation, options, error));
+    if (!options->model)
+        options->model = BUILTIN_MODEL;
+    return true;
+}
+
+Inference inference_defaults(void) {
+    return (Inference){.runtime_options = runtime_defaults(),
+                       .sampling = {.temperature = 1, .top_p = 1, .max_new_tokens = 32},
+                       .samples = 1,
+                       .workload.max_batch = 64};
+}
+
+static bool open_model(Invocation *invocation, Inference *inference, Error *error) {
+    ModelOptions *options = &inference->model_options;
+    ModelConfig *config = &inference->source.config;
+    Tokenizer *tokenizer;
+    TRY(model_options_complete(invocation, options, error) &&
+        source_open(invocation->arena, options->model, &inference->source, error) &&
+        source_open_tokenizer(invocation->arena, options->model, options->tokenizer, &tokenizer,
+                              error));
+    if (tokenizer && config->end_token_count == 0 && tokenizer_eos(tokenizer) >= 0)
+        config->end_tokens[config->end_token_count++] = tokenizer_eos(tokenizer);
+    if (tokenizer && config->begin_token < 0)
+        config->begin_token = tokenizer_bos(tokenizer);
+    inference->engine =
+        (Engine){&inference->runtime, &inference->source, tokenizer, &inference->workload};
+    return true;
+}
+
+static bool read_workload(Invocation *invocation, Inference *inference, Error *error) {
+    Arena *arena = invocation->arena;
+    Workload *workload = &inference->workload;
+    const ModelConfig *config = &inference->source.config;
+    PromptRules rules = {inference->engine.tokenizer, true, config->begin_token, inference->samples,
+                         inference->sampling};
+    rules.sampling.seed = inference->runtime.determinism.seed;
+    int twins[2];
+    TRY(prompts_read(arena, inference->prompts, rules, workload, error) &&
+        workload_check(workload, config, error) &&
+        workload_find_twins(arena, workload, twins, error));
+    if (twins[0] >= 0 && !workload->score)
+        notice(
+            invocation->notices,
+            "requests %d and %d are identical, so their samples will be too; for different ones, "
+            "give one request with \"n\" (or --batch-size)",
+            twins[0], twins[1]);
+    return !inference->logits_path || invocation->world->rank != 0 ||
+           logits_file_open(arena, inference->logits_path, workload, config,
+                            &inference->logits_file, error);
+}
+
+bool inference_prepare(Invocation *invocation, Inference *inference, Error *error) {
+    World *world = invocation->world;
+    Runtime *runtime = &inference->runtime;
+    return world_settle(world, open_model(invocation, inference, error), error) &&
+           runtime_start(invocation->arena, world, inference->runtime_options,
+                         strcmp(inference->source.name, BUILTIN_MODEL) == 0, invocation->notices,
+                         runtime, error) &&
+           world_settle(world, read_workload(invocation, inference, error), error) &&
+           source_agree(world, &inference->source, runtime->determinism.seed, error) &&
+           engine_prepare(invocation->arena, &inference->engine, error);
+}
+
+typedef struct {
+    LogitsFile *file;
+    Listener next;
+} LogitsSaver;
+
+static bool save_logits(void *context, int request, const float *logits, Error *error) {
+    const LogitsSaver *saver = context;
+    return (!saver->file || logits_file_append(saver->file, request, logits, error)) &&
+           (!saver->next.on_step ||
+            saver->next.on_step(saver->next.context, request, logits, error));
+}
+
+bool inference_run(Inference *inference, Listener listener, Error *error) {
+    LogitsSaver saver = {inference->logits_file, listener};
+    return engine_run(&inference->engine, (Listener){save_logits, &saver}, error) &&
+           world_settle(inference->runtime.world,
+                        !saver.file || logits_file_commit(saver.file, error), error) &&
+           runtime_finish(&inference->runtime, error);
+}
+
+bool inference_print_json(Invocation *invocation, Inference *inference, Error *error) {
+    Buffer *json = buffer_new(invocation->arena, error);
+    return json &&
+           result_write(invocation->arena, &inference->engine, inference->samples, json, error) &&
+           print_result(invocation, buffer_text(json), error);
+}
+
+bool inference_print_verdict(Invocation *invocation, const Inference *inference, Error *error) {
+    const Engine *engine = &inference->engine;
+    Timings timings = engine->timings;
+    Buffer *line = buffer_new(invocation->arena, error);
+    TRY(line);
+    buffer_printf(line, "%s kernels; prefill %.1f tokens/s", engine->model.kernels.name,
+                  result_speed(timings.prefill_tokens, timings.prefill_seconds));
+    if (timings.decode_tokens > 0)
+        buffer_printf(line, "; decode %.1f tokens/s",
+                      result_speed(timings.decode_tokens, timings.decode_seconds));
+    int ranks = invocation->world->size;
+    int64_t tokens = result_token_count(engine);
+    if (ranks > 1)
+        buffer_printf(line, "\n%d ranks agreed on", ranks);
+    else
+        buffer_printf(line, "\n1 rank %s", inference->workload.score ? "scored" : "generated");
+    buffer_printf(line, " %" PRId64 " token%s", tokens, tokens == 1 ? "" : "s");
+    runtime_write_mode(&inference->runtime, line);
+    print_remark(invocation, "%s", buffer_text(line).data);
+    return true;
+}

@@ -1,0 +1,48 @@
+// What generate and score share: their flags, and the way from flags to a loaded engine.
+#pragma once
+
+#include "cli/command.h"
+#include "cli/prompts.h"
+#include "generate/logits_file.h"
+#include "generate/result.h"
+
+typedef struct {
+    const char *model, *job_config, *tokenizer;
+} ModelOptions;
+
+extern const Option model_option_table[];
+
+// Applies --config, and the default model.
+bool model_options_complete(Invocation *invocation, ModelOptions *options, Error *error);
+
+typedef struct {
+    RuntimeOptions runtime_options;
+    ModelOptions model_options;
+    OptionList prompts;
+    const char *logits_path;
+    Sampling sampling; // all but the seed
+    int samples;
+    Workload workload; // all but the requests
+
+    Runtime runtime;
+    ModelSource source;
+    Engine engine;
+    LogitsFile *logits_file; // rank 0's, with --save-logits
+} Inference;
+
+// Its values are the Inference.
+extern const Option engine_option_table[];
+
+Inference inference_defaults(void);
+
+// Collective. Everything between parsing the flags and running the engine.
+bool inference_prepare(Invocation *invocation, Inference *inference, Error *error);
+
+// Collective. Runs the engine, telling `listener` of each step, and completes the output files.
+bool inference_run(Inference *inference, Listener listener, Error *error);
+
+// Collective.
+bool inference_print_json(Invocation *invocation, Inference *inference, Error *error);
+
+// Prints the speed and then the verdict.
+bool inference_print_verdict(Invocation *invocation, const Inference *inference, Error *error);

@@ -1,0 +1,83 @@
+// The program: finds the command, runs it, and turns its outcome into an exit code.
+#include "base/numbers.h"
+#include "cli/command.h"
+#include "kernels/arithmetic.h"
+#include "parallel/agreement.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+static const Command *const commands[] = {&generate_command, &score_command, &tokenize_command,
+                                          &info_command};
+
+static void print_notice(void *invocation, const char *message) {
+    print_remark(invocation, "lockstep: %s", message);
+}
+
+static bool print_overview(Invocation *invocation, Error *error) {
+    Buffer *help = buffer_new(invocation->arena, error);
+    TRY(help);
+    buffer_printf(help, "Distributed text generation that checks every rank.\n\n"
+                        "Usage: [mpirun -n RANKS] lockstep COMMAND [flags]\n\nCommands:\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        buffer_printf(help, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
+    buffer_printf(help, "\n`lockstep COMMAND --help` lists a command's flags.\n");
+    return print_result(invocation, buffer_text(help), error);
+}
+
+static bool find_command(Invocation *invocation, const char *name, Error *error) {
+    if (!name)
+        return BAD_INPUT(error, "no command given; `lockstep --help` lists them");
+    Nearest nearest = {.wanted = text_of(name)};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(name, commands[i]->name) == 0)
+            invocation->command = commands[i];
+        nearest_offer(&nearest, commands[i]->name);
+    }
+    return invocation->command ||
+           BAD_INPUT(error, "unknown command '%s'; the nearest is %s", name, nearest.best);
+}
+
+static bool run(Invocation *invocation, int argc, char **argv, Error *error) {
+    World *world = invocation->world;
+    // The link named `generate` stands for `lockstep generate`.
+    bool linked = strcmp(basename(argv[0]), generate_command.name) == 0;
+    const char *name = linked ? generate_command.name : argv[1];
+    int used = linked || !name ? 1 : 2;
+    invocation->argument_count = argc - used;
+    invocation->arguments = argv + used;
+    TRY(agree_on(world, error, "lockstep's version", LOCKSTEP_VERSION " with arithmetic %d",
+                 ARITHMETIC_VERSION) &&
+        agree_on(world, error, "the command", "%s", name ? name : "none"));
+    if (name &&
+        (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0))
+        return print_overview(invocation, error);
+    if (name && strcmp(name, "--version") == 0)
+        return print_result(invocation, text_of("lockstep " LOCKSTEP_VERSION "\n"), error);
+    return world_settle(world, find_command(invocation, name, error), error) &&
+           (invocation->command->run(invocation, error) || invocation->showed_help);
+}
+
+static void print_error(const World *world, const Error *error) {
+    if (error->shared ? world->rank == 0 : world->size == 1)
+        fprintf(stderr, "lockstep: error: %s\n", error->message);
+    else if (!error->shared)
+        fprintf(stderr, "lockstep: error: %s (reported by rank %d)\n", error->message, world->rank);
+}
+
+int main(int argc, char **argv) {
+    signal(SIGPIPE, SIG_IGN); // a closed pipe is then an ordinary error
+    Arena world_arena = {0}, arena = {0};
+    World world;
+    Error error = {0};
+    Invocation invocation = {.arena = &arena, .world = &world};
+    invocation.notices = (Notices){print_notice, &invocation};
+    bool succeeded =
+        world_join(&world_arena, &world, &error) && run(&invocation, argc, argv, &error);
+    if (!succeeded)
+        print_error(&world, &error);
+    arena_release(&arena);
+    world_leave(&world, succeeded ? NULL : &error);
+    arena_release(&world_arena);
+    return succeeded ? 0 : (int)error.status;
+}

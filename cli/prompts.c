@@ -1,0 +1,196 @@
+#include "cli/prompts.h"
+
+#include "base/files.h"
+#include "base/json_write.h"
+#include "base/numbers.h"
+
+#include <inttypes.h>
+
+enum { MOST_REQUESTS = 1 << 24 };
+
+const Option prompt_option_table[] = {
+    {"prompt", OPTION_LIST, 0, "TEXT", "repeatable; gets BOS if the tokenizer adds one"},
+    {"prompt-file", OPTION_LIST, 0, "FILE", "one prompt: the whole file"},
+    {"prompt-ids", OPTION_LIST, 0, "1,2,3", "one prompt, used as given"},
+    {"prompts", OPTION_LIST, 0, "FILE", "JSON Lines, a request a line"},
+    {0},
+};
+
+typedef struct {
+    Arena *arena;
+    PromptRules rules;
+    Buffer *requests;
+    Error *error;
+} Reader;
+
+bool prompt_decode(Arena *arena, const Tokenizer *tokenizer, TokenIds ids, Text *text,
+                   Error *error) {
+    Buffer *out = buffer_new(arena, error);
+    TRY(out);
+    if (tokenizer) {
+        Detokenizer detokenizer = detokenizer_start(tokenizer);
+        for (size_t i = 0; i < ids.count; i++)
+            detokenizer_push(&detokenizer, ids.ids[i], out);
+        detokenizer_finish(&detokenizer, out);
+    }
+    *text = buffer_text(out);
+    return buffer_check(out, error);
+}
+
+static bool encode(const Reader *reader, Text text, Request *request) {
+    if (!reader->rules.tokenizer)
+        return BAD_INPUT(reader->error, "this model has no tokenizer; give ids, or --tokenizer");
+    request->text = text;
+    TRY(tokenizer_encode(reader->arena, reader->rules.tokenizer, text, reader->rules.add_special,
+                         &request->prompt, reader->error));
+    if (request->prompt.count == 0 && reader->rules.begin_token >= 0) {
+        TRY(ALLOC(reader->arena, request->prompt.ids, 1, reader->error));
+        request->prompt.ids[request->prompt.count++] = reader->rules.begin_token;
+    }
+    return true;
+}
+
+static bool take_id_list(const Reader *reader, const Value *list, Request *request) {
+    TRY(value_expect(list, "prompt_ids", VALUE_LIST, reader->error) &&
+        ALLOC(reader->arena, request->prompt.ids, list->count, reader->error));
+    request->prompt.count = list->count;
+    for (size_t i = 0; i < list->count; i++)
+        TRY(value_to_int(&list->items[i], "a token id", 0, INT32_MAX, &request->prompt.ids[i],
+                         reader->error));
+    return prompt_decode(reader->arena, reader->rules.tokenizer, request->prompt, &request->text,
+                         reader->error);
+}
+
+// Takes 1,2,3, and also [1, 2, 3] as tokenize prints it.
+static bool parse_ids(const Reader *reader, const char *text, Request *request) {
+    const char *json =
+        text[0] == '[' ? text : arena_printf(reader->arena, reader->error, "[%s]", text);
+    const Value *list;
+    TRY(json);
+    if (!json_parse(reader->arena, text_of(json), &list, reader->error))
+        return BAD_INPUT(reader->error, "expected token ids such as 1,2,3, not '%s'", text);
+    return take_id_list(reader, list, request);
+}
+
+static bool add_samples(const Reader *reader, Request request, int samples) {
+    if (reader->requests->size / sizeof request + (size_t)samples > MOST_REQUESTS)
+        return BAD_INPUT(reader->error, "there are more than %d sequences", MOST_REQUESTS);
+    for (request.sample = 0; request.sample < samples; request.sample++)
+        buffer_append(reader->requests, &request, sizeof request);
+    return buffer_check(reader->requests, reader->error);
+}
+
+static bool check_keys(const Value *line, Error *error) {
+    static const char *const known[] = {"prompt", "prompt_ids", "id",
+                                        "n",      "seed",       "temperature",
+                                        "top_k",  "top_p",      "max_new_tokens"};
+    for (size_t i = 0; i < line->count; i++) {
+        Text key = line->items[i].key;
+        Nearest nearest = {.wanted = key};
+        for (size_t j = 0; j < COUNT_OF(known); j++)
+            nearest_offer(&nearest, known[j]);
+        if (text_is(key, "messages") || text_is(key, "stop"))
+            return BAD_INPUT(error, "\"%s\" is not supported in this version", key.data);
+        if (!text_is(key, nearest.best))
+            return BAD_INPUT(error, "unknown key \"%s\"; the nearest is \"%s\"", key.data,
+                             nearest.best);
+    }
+    return true;
+}
+
+static bool read_fraction(const Value *line, const char *key, double most, float *setting,
+                          Error *error) {
+    double number = *setting;
+    TRY(field_real(line, key, &number, error));
+    if (value_find(line, key) && (number < 0 || number > most))
+        return BAD_INPUT(error, "%s must be from 0 to %g, not %g", key, most, number);
+    *setting = (float)number + 0.0f;
+    return true;
+}
+
+static bool read_sampling(const Value *line, Sampling *sampling, Error *error) {
+    const Value *seed = value_find(line, "seed");
+    TRY((!seed || seed_from_value("seed", seed, &sampling->seed, error)) &&
+        read_fraction(line, "temperature", HOTTEST_TEMPERATURE, &sampling->temperature, error) &&
+        read_fraction(line, "top_p", 1, &sampling->top_p, error) &&
+        field_int(line, "top_k", -1, INT32_MAX, &sampling->top_k, error) &&
+        field_int(line, "max_new_tokens", 0, INT32_MAX, &sampling->max_new_tokens, error));
+    sampling->top_k = MAX(sampling->top_k, 0);
+    return true;
+}
+
+static bool read_id(const Reader *reader, const Value *id, Text *json) {
+    if (!id)
+        return true;
+    Buffer *out = buffer_new(reader->arena, reader->error);
+    TRY(out);
+    if (id->kind == VALUE_STRING)
+        json_write_string(out, id->text);
+    else if (id->kind == VALUE_INTEGER)
+        buffer_printf(out, "%s%" PRIu64, id->negative ? "-" : "", id->magnitude);
+    else
+        return BAD_INPUT(reader->error, "id must be a string or an integer");
+    *json = buffer_text(out);
+    return buffer_check(out, reader->error);
+}
+
+static bool read_request(const Reader *reader, Text json) {
+    Error *error = reader->error;
+    Request request = {.sampling = reader->rules.sampling};
+    int samples = reader->rules.samples;
+    const Value *line;
+    TRY(json_parse(reader->arena, json, &line, error) &&
+        value_expect(line, "a request", VALUE_TABLE, error) && check_keys(line, error) &&
+        read_sampling(line, &request.sampling, error) &&
+        field_int(line, "n", 1, MOST_SAMPLES, &samples, error) &&
+        read_id(reader, value_find(line, "id"), &request.id));
+    const Value *text = value_find(line, "prompt"), *ids = value_find(line, "prompt_ids");
+    if (!text == !ids)
+        return BAD_INPUT(error, "a request needs exactly one of \"prompt\" and \"prompt_ids\"");
+    TRY(ids ? take_id_list(reader, ids, &request)
+            : value_expect(text, "prompt", VALUE_STRING, error) &&
+                  encode(reader, text->text, &request));
+    return add_samples(reader, request, samples);
+}
+
+static bool read_request_file(const Reader *reader, const char *path) {
+    Text rest;
+    TRY(file_read_text(reader->arena, path, &rest, reader->error));
+    size_t size_before = reader->requests->size;
+    for (int number = 1; rest.size > 0; number++) {
+        Text line = text_take_line(&rest);
+        if (!text_is_blank(line) && !read_request(reader, line))
+            return IN_CONTEXT(reader->error, "%s, line %d", path, number);
+    }
+    return reader->requests->size > size_before ||
+           BAD_INPUT(reader->error, "%s holds no requests", path);
+}
+
+static bool read_flag(const Reader *reader, struct OptionUse use) {
+    if (strcmp(use.name, "prompts") == 0)
+        return read_request_file(reader, use.value);
+    Request request = {.sampling = reader->rules.sampling};
+    Text text = text_of(use.value);
+    if (strcmp(use.name, "prompt-file") == 0)
+        TRY(file_read_text(reader->arena, use.value, &text, reader->error));
+    if (strcmp(use.name, "prompt-ids") == 0 ? !parse_ids(reader, use.value, &request)
+                                            : !encode(reader, text, &request))
+        return IN_CONTEXT(reader->error, "--%s", use.name);
+    return add_samples(reader, request, reader->rules.samples);
+}
+
+bool prompts_read(Arena *arena, OptionList prompts, PromptRules rules, Workload *workload,
+                  Error *error) {
+    Reader reader = {arena, rules, buffer_new(arena, error), error};
+    TRY(reader.requests);
+    struct OptionUse fallback = {"prompt", "Once upon a time"};
+    if (!rules.tokenizer)
+        fallback = (struct OptionUse){"prompt-ids", "1,2,3"};
+    if (prompts.count == 0)
+        prompts = (OptionList){&fallback, 1};
+    for (int i = 0; i < prompts.count; i++)
+        TRY(read_flag(&reader, prompts.uses[i]));
+    workload->requests = (Request *)reader.requests->data;
+    workload->count = (int)(reader.requests->size / sizeof(Request));
+    return true;
+}

@@ -1,0 +1,28 @@
+// The prompt flags, and the requests that they stand for.
+#pragma once
+
+#include "base/options.h"
+#include "generate/workload.h"
+
+// Its values are an OptionList.
+extern const Option prompt_option_table[];
+
+typedef struct {
+    const Tokenizer *tokenizer; // NULL if only ids can be given
+    bool add_special;
+    int32_t begin_token; // stands in for a prompt without tokens; -1 for none
+    int samples;         // of each prompt, unless a request says otherwise
+    Sampling sampling;   // the same
+} PromptRules;
+
+// Fills in workload->requests and count, in the order given.
+bool prompts_read(Arena *arena, OptionList prompts, PromptRules rules, Workload *workload,
+                  Error *error);
+
+// Sets the text of a request that came as ids.
+bool prompt_decode(Arena *arena, const Tokenizer *tokenizer, TokenIds ids, Text *text,
+                   Error *error);
+
+// The limits on sampling settings, for flags and requests alike.
+#define HOTTEST_TEMPERATURE 1e30
+enum { MOST_SAMPLES = 1 << 20 };

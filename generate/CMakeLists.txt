@@ -1,0 +1,2 @@
+target_sources(lockstep_core PRIVATE
+  engine.c engine_prepare.c logits_file.c result.c scheduler.c step_check.c workload.c)

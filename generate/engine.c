@@ -1,0 +1,191 @@
+// The decode loop.
+#include "generate/engine.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "model/probe.h"
+
+// One row of logits and what it belongs to.
+typedef struct {
+    RowLabel label;
+    const Request *request;
+    Response *response;
+    SlotState *state;
+} Output;
+
+static Output output_at(const Engine *engine, int index) {
+    const Scheduler *scheduler = &engine->scheduler;
+    RowLabel label = scheduler->output_labels[index];
+    return (Output){label, &engine->workload->requests[label.sequence],
+                    &engine->responses[label.sequence],
+                    &engine->slot_states[scheduler->rows[scheduler->outputs[index]].sequence]};
+}
+
+// The detokenizer sees the prompt first, so that the join loses and gains no space.
+static void start_sequence(const Engine *engine, Output output) {
+    output.state->source = request_random_source(output.request);
+    if (!engine->tokenizer || engine->workload->score)
+        return;
+    output.state->detokenizer = detokenizer_start(engine->tokenizer);
+    for (size_t i = 0; i < output.request->prompt.count; i++)
+        detokenizer_push(&output.state->detokenizer, output.request->prompt.ids[i],
+                         output.response->text);
+    buffer_clear(output.response->text);
+}
+
+// Scoring ends with a row of logits that has no token to score.
+static bool has_token(const Engine *engine, Output output) {
+    return !engine->workload->score || (size_t)output.label.step < output.request->prompt.count;
+}
+
+static SampleRequest sample_request(const Engine *engine, Output output) {
+    Sampling sampling = output.request->sampling;
+    SampleRequest request = {.source = output.state->source,
+                             .position = output.label.step,
+                             .given_token = CHOOSE_TOKEN,
+                             .temperature = sampling.temperature,
+                             .top_k = sampling.top_k,
+                             .top_p = sampling.top_p,
+                             .processed = engine->workload->processed_logprobs};
+    if (engine->workload->score)
+        request.given_token =
+            has_token(engine, output) ? output.request->prompt.ids[request.position] : 0;
+    if (fault_fires(&engine->runtime->fault, FAULT_SEED, output.label.sequence, output.label.step))
+        request.source.seed++;
+    return request;
+}
+
+// Leaves the results, the logits and the final residual of these outputs in host memory.
+static bool sample_outputs(Engine *engine, const Pass *pass, Range outputs, Error *error) {
+    Runtime *runtime = engine->runtime;
+    Device *device = runtime->device;
+    const Kernels *k = &engine->model.kernels;
+    int count = range_size(outputs);
+    for (int i = 0; i < count; i++) {
+        Output output = output_at(engine, outputs.begin + i);
+        if (output.response->logit_rows == 0)
+            start_sequence(engine, output);
+        engine->sample_requests[i] = sample_request(engine, output);
+    }
+    device_copy_bytes(device, engine->device_sample_requests, engine->sample_requests,
+                      count * sizeof(SampleRequest));
+    Tensor logits = tensor_rows(engine->activations.logits, 0, count);
+    Tensor residual = tensor_rows(engine->activations.residual, outputs.begin, count);
+    const RowLabel *labels = pass->output_labels + outputs.begin;
+    TRY(forward_logits(&engine->model, pass, &engine->activations, outputs, error) &&
+        probe_plant(runtime, &(Observation){"residual", residual, labels}, false, error) &&
+        probe_plant(runtime, &(Observation){"logits", logits, labels}, true, error));
+    k->sample(k, engine->device_sample_results, logits, engine->device_sample_requests);
+    device_copy_bytes(device, engine->sample_results, engine->device_sample_results,
+                      count * sizeof(SampleResult));
+    device->copy(device, tensor_rows(engine->host_residual, 0, count), residual);
+    if (engine->host_logits.data != logits.data)
+        device->copy(device, tensor_rows(engine->host_logits, 0, count), logits);
+    return group_finish(runtime->everyone, error);
+}
+
+static FinishReason finish_reason(const Engine *engine, Output output, int32_t token) {
+    const Workload *workload = engine->workload;
+    const ModelConfig *config = &engine->model.config;
+    if (!workload->score && !workload->ignore_end_tokens && config_is_end_token(config, token))
+        return FINISH_EOS;
+    if (output.response->logit_rows < request_logit_rows(workload, output.request, config->context))
+        return UNFINISHED;
+    bool got_all =
+        workload->score || output.response->count == output.request->sampling.max_new_tokens;
+    return got_all ? FINISH_LENGTH : FINISH_CONTEXT;
+}
+
+static void extend_response(const Engine *engine, Output output, SampleResult result, int row) {
+    Response *response = output.response;
+    SlotState *state = output.state;
+    digest_stream_add(state->logits, tensor_at(engine->host_logits, row, 0),
+                      tensor_row_bytes(engine->host_logits));
+    digest_stream_add(state->residuals, tensor_at(engine->host_residual, row, 0),
+                      tensor_row_bytes(engine->host_residual));
+    response->logit_rows++;
+    if (has_token(engine, output)) {
+        response->ids[response->count] = result.token;
+        response->logprobs[response->count++] = result.logprob;
+    }
+    response->finish = finish_reason(engine, output, result.token);
+    bool makes_text = engine->tokenizer && !engine->workload->score;
+    if (makes_text && response->finish != FINISH_EOS)
+        detokenizer_push(&state->detokenizer, result.token, response->text);
+    if (response->finish == UNFINISHED)
+        return;
+    if (makes_text)
+        detokenizer_finish(&state->detokenizer, response->text);
+    response->logits_digest = digest_stream_take(state->logits);
+    response->residual_digest = digest_stream_take(state->residuals);
+}
+
+static StepRecord record_output(const Engine *engine, Output output, int row) {
+    Trace *trace = engine->runtime->trace;
+    RowLabel label = output.label;
+    StepRecord record = {label, digest_row(engine->host_residual, row),
+                         .result = engine->sample_results[row]};
+    bool finite = record.result.token != NOT_FINITE;
+    record.logits_digest = finite ? digest_bytes(tensor_at(engine->host_logits, row, 0),
+                                                 tensor_row_bytes(engine->host_logits), 0)
+                                  : digest_row(engine->host_logits, row);
+    trace_digest(trace, (RecordKey){label.sequence, label.step, "residual"},
+                 record.residual_digest);
+    trace_digest(trace, (RecordKey){label.sequence, label.step, "logits"}, record.logits_digest);
+    if (!finite)
+        return record;
+    size_t old_size = output.response->text->size;
+    extend_response(engine, output, record.result, row);
+    Text text = buffer_text(output.response->text);
+    if (has_token(engine, output))
+        trace_token(trace, (RecordKey){label.sequence, label.step, "token"}, record.result.token,
+                    (Text){text.data + old_size, text.size - old_size});
+    return record;
+}
+
+static bool finish_outputs(Engine *engine, const Pass *pass, Range outputs, Listener listener,
+                           Error *error) {
+    TRY(sample_outputs(engine, pass, outputs, error));
+    for (int row = 0; row < range_size(outputs); row++)
+        engine->records[row] = record_output(engine, output_at(engine, outputs.begin + row), row);
+    TRY(check_step(engine->runtime, engine->records, range_size(outputs), error));
+    for (int row = 0; row < range_size(outputs); row++) {
+        int request = engine->records[row].label.sequence;
+        TRY(buffer_check(engine->responses[request].text, error));
+        TRY(!listener.on_step || listener.on_step(listener.context, request,
+                                                  tensor_at(engine->host_logits, row, 0), error));
+    }
+    return true;
+}
+
+static bool run_pass(Engine *engine, const Pass *pass, Listener listener, Error *error) {
+    Runtime *runtime = engine->runtime;
+    for (int row = 0; row < pass->count; row++)
+        TRY(fault_interrupt(&runtime->fault, runtime->world, pass->labels[row].sequence,
+                            pass->labels[row].step, error));
+    TRY(forward(&engine->model, pass, &engine->activations, error));
+    int piece = engine->model.setup.logit_rows;
+    for (int first = 0; first < pass->output_count; first += piece)
+        TRY(finish_outputs(engine, pass, (Range){first, MIN(first + piece, pass->output_count)},
+                           listener, error));
+    return pass->output_count > 0 || group_finish(runtime->everyone, error);
+}
+
+bool engine_run(Engine *engine, Listener listener, Error *error) {
+    Timings *timings = &engine->timings;
+    for (;;) {
+        double start = clock_seconds();
+        Pass pass = scheduler_next_pass(&engine->scheduler);
+        if (pass.count == 0)
+            return true;
+        pass.observer = engine->observer;
+        TRY(run_pass(engine, &pass, listener, error));
+        if (engine->scheduler.prompt_rows > 0) {
+            timings->prefill_seconds += clock_seconds() - start;
+            timings->prefill_tokens += engine->scheduler.prompt_rows;
+        } else {
+            timings->decode_seconds += clock_seconds() - start;
+            timings->decode_tokens += pass.count;
+        }
+    }
+}

@@ -1,0 +1,54 @@
+// Runs a workload on a model: every rank samples for itself, and they compare at every step.
+#pragma once
+
+#include "base/digest.h"
+#include "generate/scheduler.h"
+#include "generate/step_check.h"
+#include "model/source.h"
+
+typedef struct {
+    double prefill_seconds, decode_seconds; // a pass with any prompt tokens counts as prefill
+    int64_t prefill_tokens, decode_tokens;
+} Timings;
+
+// Told of each row of logits, in host memory, once the ranks have agreed on it and its response
+// has grown by it.
+typedef struct {
+    bool (*on_step)(void *context, int request, const float *logits, Error *error);
+    void *context;
+} Listener;
+
+// What a slot accumulates for its sequence.
+typedef struct {
+    DigestStream *logits, *residuals;
+    Detokenizer detokenizer;
+    RandomSource source;
+} SlotState;
+
+typedef struct {
+    Runtime *runtime;
+    const ModelSource *source;
+    const Tokenizer *tokenizer; // NULL if ids are all there is
+    const Workload *workload;
+
+    Response *responses;
+    Timings timings;
+    Model model;
+    KvCache cache;
+
+    Activations activations;
+    Scheduler scheduler;
+    Observer *observer;
+    SlotState *slot_states;
+    Tensor host_logits, host_residual;
+    SampleRequest *sample_requests, *device_sample_requests;
+    SampleResult *sample_results, *device_sample_results;
+    StepRecord *records;
+} Engine;
+
+// Collective. For an engine whose first four fields are set: checks that the ranks have the same
+// workload, sizes everything for it, and loads this rank's weights.
+bool engine_prepare(Arena *arena, Engine *engine, Error *error);
+
+// Collective. Fills in the responses.
+bool engine_run(Engine *engine, Listener listener, Error *error);

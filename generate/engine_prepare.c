@@ -1,0 +1,174 @@
+// Everything that the decode loop needs is allocated here.
+#include "base/numbers.h"
+#include "generate/engine.h"
+#include "model/loader.h"
+#include "model/probe.h"
+#include "parallel/agreement.h"
+#include "parallel/placement.h"
+
+#include <stdlib.h>
+
+enum { CPU_PREFILL_CHUNK = 256, GPU_PREFILL_CHUNK = 2048, MOST_LOGIT_ROWS = 64 };
+
+// The part of the memory left after the weights that the KV cache may take.
+#define CACHE_SHARE 0.8
+
+static bool agree_on_workload(const Engine *engine, Error *error) {
+    World *world = engine->runtime->world;
+    const Workload *workload = engine->workload;
+    Sampling first = workload->requests[0].sampling;
+    return agree_on(world, error, "the prompts", "%d sequences with digest " DIGEST_FORMAT,
+                    workload->count, workload_prompts_digest(workload)) &&
+           agree_on(world, error, "--temperature", "%.9g", first.temperature) &&
+           agree_on(world, error, "--top-k", "%d", first.top_k) &&
+           agree_on(world, error, "--top-p", "%.9g", first.top_p) &&
+           agree_on(world, error, "--max-new-tokens", "%d", first.max_new_tokens) &&
+           agree_on(world, error, "--ignore-eos", workload->ignore_end_tokens ? "on" : "off") &&
+           agree_on(world, error, "--logprobs",
+                    workload->processed_logprobs ? "processed" : "raw") &&
+           agree_on(world, error, "--max-batch", "%d", workload->max_batch) &&
+           agree_on(world, error, "--prefill-chunk", "%d", workload->prefill_chunk) &&
+           agree_on(world, error, "the requests' settings or the end tokens",
+                    "digest " DIGEST_FORMAT,
+                    workload_settings_digest(workload, &engine->source->config));
+}
+
+// The largest that things get over the whole workload.
+typedef struct {
+    int slots, prefill_chunk, rows, logit_rows, positions;
+    int pages; // enough that no sequence waits for them
+} Extent;
+
+static int descending(const void *left, const void *right) {
+    return *(const int *)right - *(const int *)left;
+}
+
+static bool measure(Arena *arena, const Engine *engine, Extent *extent, Error *error) {
+    const Workload *workload = engine->workload;
+    int *positions;
+    TRY(ALLOC(arena, positions, workload->count, error));
+    for (int i = 0; i < workload->count; i++)
+        positions[i] =
+            request_positions(workload, &workload->requests[i], engine->source->config.context);
+    qsort(positions, (size_t)workload->count, sizeof *positions, descending);
+    *extent = (Extent){.slots = MIN(workload->max_batch, workload->count),
+                       .prefill_chunk = workload->prefill_chunk,
+                       .positions = MAX(positions[0], 1)};
+    int64_t pages = 0, prompt_tokens = 0;
+    for (int i = 0; i < workload->count; i++) {
+        pages += i < extent->slots ? kv_pages_for(positions[i]) : 0;
+        prompt_tokens += (int64_t)workload->requests[i].prompt.count;
+    }
+    if (extent->prefill_chunk == 0)
+        extent->prefill_chunk =
+            world_has_only_gpus(engine->runtime->world) ? GPU_PREFILL_CHUNK : CPU_PREFILL_CHUNK;
+    extent->pages = (int)MIN(pages, INT32_MAX);
+    extent->rows = (int)MIN(extent->prefill_chunk + extent->slots - 1, prompt_tokens);
+    extent->logit_rows = MIN(workload->score ? extent->rows : extent->slots, MOST_LOGIT_ROWS);
+    return true;
+}
+
+// Cuts the cache down to what every rank has room for.
+static bool fit_cache(Engine *engine, Extent *extent, Error *error) {
+    Runtime *runtime = engine->runtime;
+    size_t page_bytes = kv_page_bytes(&engine->model) * engine->model.config.layers, spare;
+    int least = kv_pages_for(extent->positions);
+    TRY(check_memory(runtime->world, runtime->device,
+                     engine->model.weight_bytes + least * page_bytes,
+                     "the weights and the longest sequence's KV cache", &spare, error));
+    const uint64_t *room;
+    uint64_t more = (uint64_t)(CACHE_SHARE * (double)spare) / MAX(page_bytes, 1);
+    TRY(group_gather_words(runtime->everyone, least + more, &room, error));
+    int wanted = extent->pages;
+    for (int rank = 0; rank < runtime->world->size; rank++)
+        extent->pages = (int)MIN((uint64_t)extent->pages, room[rank]);
+    if (extent->pages < wanted)
+        notice(runtime->notices,
+               "memory limits the KV cache to %.0f tokens, so batches are smaller",
+               (double)extent->pages * KEY_BLOCK);
+    return true;
+}
+
+static bool create_responses(Arena *arena, Engine *engine, Error *error) {
+    const Workload *workload = engine->workload;
+    TRY(ALLOC(arena, engine->responses, workload->count, error));
+    for (int i = 0; i < workload->count; i++) {
+        const Request *request = &workload->requests[i];
+        Response *response = &engine->responses[i];
+        int rows = request_logit_rows(workload, request, engine->source->config.context);
+        TRY(ALLOC(arena, response->ids, rows, error) &&
+            ALLOC(arena, response->logprobs, rows, error) &&
+            (response->text = buffer_new(arena, error)));
+        response->logits_digest = response->residual_digest = digest_bytes("", 0, 0);
+        if (rows == 0)
+            response->finish = request->sampling.max_new_tokens ? FINISH_CONTEXT : FINISH_LENGTH;
+    }
+    return true;
+}
+
+static bool create_host_tensor(Arena *arena, Device *device, int rows, int cols, Tensor *tensor,
+                               Error *error) {
+    void *data = device->alloc_host(device, arena, sizeof(float) * rows * cols, error);
+    *tensor = tensor_dense(data, FORMAT_F32, rows, cols);
+    return data != NULL;
+}
+
+static bool create_sampling_buffers(Arena *arena, Engine *engine, Extent extent, Error *error) {
+    Device *device = engine->runtime->device;
+    ModelShape shape = engine->model.config.shape;
+    int rows = extent.logit_rows;
+    size_t request_bytes = rows * sizeof(SampleRequest), result_bytes = rows * sizeof(SampleResult);
+    TRY(ALLOC(arena, engine->slot_states, extent.slots, error));
+    for (int slot = 0; slot < extent.slots; slot++)
+        TRY((engine->slot_states[slot].logits = digest_stream_new(arena, error)) &&
+            (engine->slot_states[slot].residuals = digest_stream_new(arena, error)));
+    engine->host_logits = engine->activations.logits;
+    return (device->kind == DEVICE_CPU || create_host_tensor(arena, device, rows, shape.vocabulary,
+                                                             &engine->host_logits, error)) &&
+           create_host_tensor(arena, device, rows, shape.hidden, &engine->host_residual, error) &&
+           ALLOC(arena, engine->records, rows, error) &&
+           (engine->sample_requests = device->alloc_host(device, arena, request_bytes, error)) &&
+           (engine->sample_results = device->alloc_host(device, arena, result_bytes, error)) &&
+           (engine->device_sample_requests = device->alloc(device, arena, request_bytes, error)) &&
+           (engine->device_sample_results = device->alloc(device, arena, result_bytes, error));
+}
+
+static bool allocate_and_load(Arena *arena, Engine *engine, Extent extent, Error *error) {
+    Model *model = &engine->model;
+    TRY(model_allocate(arena, model, error) && create_responses(arena, engine, error) &&
+        activations_create(arena, model, &engine->activations, error) &&
+        kv_cache_create(arena, model, model->config.layers, extent.slots, extent.pages,
+                        &engine->cache, error));
+    for (int layer = 0; layer < model->config.layers; layer++)
+        engine->activations.layers[layer].cache = kv_cache_layer(&engine->cache, layer);
+    engine->scheduler = (Scheduler){.workload = engine->workload,
+                                    .responses = engine->responses,
+                                    .cache = &engine->cache,
+                                    .context = model->config.context,
+                                    .prefill_chunk = extent.prefill_chunk,
+                                    .slot_count = extent.slots};
+    return scheduler_allocate(arena, &engine->scheduler, extent.rows, error) &&
+           create_sampling_buffers(arena, engine, extent, error) &&
+           probe_open(arena, engine->runtime, model, &engine->observer, error) &&
+           model_load(model, engine->source, error);
+}
+
+bool engine_prepare(Arena *arena, Engine *engine, Error *error) {
+    Runtime *runtime = engine->runtime;
+    World *world = runtime->world;
+    Extent extent;
+    TRY(agree_on_workload(engine, error) && measure(arena, engine, &extent, error));
+    ModelSetup setup = {.group = runtime->everyone,
+                        .isa = runtime->isa,
+                        .format = runtime->format,
+                        .exact_kernels = runtime->determinism.exact,
+                        .split_inputs = !runtime->determinism.exact,
+                        .rows = extent.rows,
+                        .logit_rows = extent.logit_rows,
+                        .context = extent.positions};
+    return world_settle(world,
+                        model_plan(arena, &engine->source->config, setup, &engine->model, error),
+                        error) &&
+           fit_cache(engine, &extent, error) &&
+           world_settle(world, allocate_and_load(arena, engine, extent, error), error);
+}

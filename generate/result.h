@@ -1,0 +1,19 @@
+// The JSON result of generate and score. docs/formats.md describes it.
+#pragma once
+
+#include "generate/engine.h"
+
+enum { RESULT_FORMAT = 1 };
+
+// Collective, since it reports on every rank. `samples_per_prompt` is --batch-size.
+bool result_write(Arena *arena, const Engine *engine, int samples_per_prompt, Buffer *out,
+                  Error *error);
+
+// Covers the model, the arithmetic, the prompts and every setting that decides the responses.
+uint64_t result_settings_digest(const Engine *engine);
+
+// The tokens that were generated or scored.
+int64_t result_token_count(const Engine *engine);
+
+// Tokens a second; 0 if there were none.
+double result_speed(int64_t tokens, double seconds);

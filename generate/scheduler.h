@@ -1,0 +1,40 @@
+// Continuous batching: which tokens of which sequences make the next pass. Every rank runs its own
+// scheduler and reaches the same decisions.
+#pragma once
+
+#include "generate/workload.h"
+#include "model/forward.h"
+#include "model/kv_cache.h"
+
+// A sequence in flight. Its index is its row of the page table.
+typedef struct {
+    int request; // -1 if the slot is free
+    int fed;     // positions that the model has seen
+} Slot;
+
+typedef struct {
+    const Workload *workload;
+    const Response *responses;
+    KvCache *cache;
+    int context, prefill_chunk;
+
+    Slot *slots;
+    int slot_count;
+    int *active, active_count; // slots, oldest first
+    int next_request;
+
+    // The current pass, in host memory.
+    Row *rows;
+    int32_t *outputs;
+    RowLabel *labels, *output_labels;
+    int prompt_rows;
+    Row *device_rows;
+    int32_t *device_outputs;
+} Scheduler;
+
+// Allocates a scheduler whose fields down to `slot_count` are set. A pass has at most `most_rows`.
+bool scheduler_allocate(Arena *arena, Scheduler *scheduler, int most_rows, Error *error);
+
+// Drops finished sequences, admits waiting ones, and sends the next pass to the device, which must
+// be idle. A pass without rows means that all is done.
+Pass scheduler_next_pass(Scheduler *scheduler);

@@ -1,0 +1,16 @@
+// The comparison that ranks make at every step.
+#pragma once
+
+#include "model/observer.h"
+#include "parallel/runtime.h"
+
+// What one rank made of one row. It has no padding, so its bytes can be compared.
+typedef struct {
+    RowLabel label;
+    uint64_t residual_digest, logits_digest;
+    SampleResult result;
+} StepRecord;
+
+// Collective. Fails, naming the step and the ranks, if the ranks' records differ or if any rank's
+// logits were not finite. The traces are flushed first, for they show where it began.
+bool check_step(Runtime *runtime, const StepRecord *records, int count, Error *error);

@@ -1,0 +1,97 @@
+#include "generate/workload.h"
+
+#include "base/digest.h"
+#include "base/numbers.h"
+
+#include <stdlib.h>
+
+int request_logit_rows(const Workload *workload, const Request *request, int context) {
+    int length = (int)request->prompt.count;
+    return workload->score ? length : MIN(request->sampling.max_new_tokens, context - length);
+}
+
+int request_positions(const Workload *workload, const Request *request, int context) {
+    int rows = request_logit_rows(workload, request, context);
+    return workload->score || rows == 0 ? rows : (int)request->prompt.count + rows - 1;
+}
+
+RandomSource request_random_source(const Request *request) {
+    return (RandomSource){request->sampling.seed,
+                          digest_bytes(request->prompt.ids, request->prompt.count * sizeof(int32_t),
+                                       (uint64_t)request->sample)};
+}
+
+static bool check_prompt(TokenIds prompt, const ModelConfig *config, Error *error) {
+    if (prompt.count == 0)
+        return BAD_INPUT(error, "it is empty, and the model has no BOS token to start from");
+    if (prompt.count > (size_t)config->context)
+        return BAD_INPUT(error, "it has %zu tokens, and the model's context holds %d", prompt.count,
+                         config->context);
+    for (size_t i = 0; i < prompt.count; i++)
+        if (prompt.ids[i] < 0 || prompt.ids[i] >= config->shape.vocabulary)
+            return BAD_INPUT(error, "the token id %d is outside the model's vocabulary of %d",
+                             prompt.ids[i], config->shape.vocabulary);
+    return true;
+}
+
+bool workload_check(const Workload *workload, const ModelConfig *config, Error *error) {
+    for (int i = 0; i < workload->count; i++)
+        if (!check_prompt(workload->requests[i].prompt, config, error))
+            return IN_CONTEXT(error, "the prompt of response %d", i);
+    return true;
+}
+
+uint64_t workload_prompts_digest(const Workload *workload) {
+    uint64_t digest = 0;
+    for (int i = 0; i < workload->count; i++) {
+        uint64_t stream = request_random_source(&workload->requests[i]).stream;
+        digest = digest_bytes(&stream, sizeof stream, digest);
+    }
+    return digest;
+}
+
+static uint64_t sampling_digest(Sampling sampling, uint64_t so_far) {
+    const uint64_t fields[] = {sampling.seed, bits_of(sampling.temperature),
+                               bits_of(sampling.top_p), (uint64_t)sampling.top_k,
+                               (uint64_t)sampling.max_new_tokens};
+    return digest_bytes(fields, sizeof fields, so_far);
+}
+
+uint64_t workload_settings_digest(const Workload *workload, const ModelConfig *config) {
+    const int32_t fields[] = {workload->score, workload->ignore_end_tokens,
+                              workload->processed_logprobs, config->context};
+    uint64_t digest = digest_bytes(config->end_tokens, config->end_token_count * sizeof(int),
+                                   digest_bytes(fields, sizeof fields, 0));
+    for (int i = 0; i < workload->count; i++)
+        digest = sampling_digest(workload->requests[i].sampling, digest);
+    return digest;
+}
+
+typedef struct {
+    uint64_t digest;
+    int request;
+} Fingerprint;
+
+static int by_digest(const void *left, const void *right) {
+    const Fingerprint *a = left, *b = right;
+    return a->digest != b->digest ? (a->digest < b->digest ? -1 : 1) : a->request - b->request;
+}
+
+bool workload_find_twins(Arena *arena, const Workload *workload, int twins[2], Error *error) {
+    Fingerprint *prints;
+    twins[0] = twins[1] = -1;
+    TRY(ALLOC(arena, prints, workload->count, error));
+    for (int i = 0; i < workload->count; i++) {
+        const Request *request = &workload->requests[i];
+        prints[i] = (Fingerprint){
+            sampling_digest(request->sampling, request_random_source(request).stream), i};
+    }
+    qsort(prints, (size_t)workload->count, sizeof *prints, by_digest);
+    for (int i = 1; i < workload->count; i++)
+        if (prints[i].digest == prints[i - 1].digest &&
+            (twins[1] < 0 || prints[i].request < twins[1])) {
+            twins[0] = prints[i - 1].request;
+            twins[1] = prints[i].request;
+        }
+    return true;
+}

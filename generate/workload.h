@@ -1,0 +1,62 @@
+// What the engine is asked to do, and what it answers.
+#pragma once
+
+#include "model/config.h"
+#include "tokenizer/tokenizer.h"
+
+typedef struct {
+    uint64_t seed;
+    float temperature, top_p;
+    int top_k, max_new_tokens;
+} Sampling;
+
+typedef struct {
+    TokenIds prompt;
+    Text text;  // of the prompt
+    Text id;    // the user's, as JSON; empty if none
+    int sample; // which of the prompt's samples this is
+    Sampling sampling;
+} Request;
+
+typedef struct {
+    Request *requests;
+    int count;
+    bool score; // give the prompts' own log-probabilities instead of generating
+    bool ignore_end_tokens;
+    bool processed_logprobs;
+    int max_batch;     // sequences in flight
+    int prefill_chunk; // prompt tokens in a pass; 0 to suit the devices
+} Workload;
+
+typedef enum { UNFINISHED, FINISH_EOS, FINISH_LENGTH, FINISH_CONTEXT } FinishReason;
+
+// When scoring, `ids` are the prompt's after its first.
+typedef struct {
+    int32_t *ids;
+    float *logprobs;
+    int count;
+    int logit_rows; // `count`, or when scoring one more
+    Buffer *text;
+    FinishReason finish;
+    uint64_t logits_digest, residual_digest;
+} Response;
+
+// The most rows of logits that a request can get.
+int request_logit_rows(const Workload *workload, const Request *request, int context);
+
+// The most positions that it can feed to the model.
+int request_positions(const Workload *workload, const Request *request, int context);
+
+// The sequence of random numbers that a request draws from.
+RandomSource request_random_source(const Request *request);
+
+// Checks every prompt against the model.
+bool workload_check(const Workload *workload, const ModelConfig *config, Error *error);
+
+uint64_t workload_prompts_digest(const Workload *workload);
+
+// Covers all but the prompts that decides the responses of a given model.
+uint64_t workload_settings_digest(const Workload *workload, const ModelConfig *config);
+
+// Finds two requests that would give the same samples; both are -1 if there are none.
+bool workload_find_twins(Arena *arena, const Workload *workload, int twins[2], Error *error);
