@@ -1,0 +1,7 @@
+add_executable(conformance
+  main.c trial.c values.c attention.c elementwise.c matrices.c sample.c)
+target_link_libraries(conformance PRIVATE lockstep_core PkgConfig::cmocka)
+foreach(backend avx2 avx512 cuda cublas)
+  add_test(NAME conformance_${backend} COMMAND conformance ${backend})
+  set_tests_properties(conformance_${backend} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()

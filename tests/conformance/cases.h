@@ -1,0 +1,21 @@
+// The tests, by file. Each takes the Backend as its state.
+#pragma once
+
+// matrices.c
+void pack_and_embed_conform(void **state);
+void matmul_conforms_at_every_edge(void **state);
+void matmul_conforms_on_large_shapes(void **state);
+
+// elementwise.c
+void fill_normal_conforms(void **state);
+void add_norm_conforms(void **state);
+void swiglu_conforms(void **state);
+void select_rows_conforms(void **state);
+
+// attention.c
+void attention_conforms_for_every_head_layout(void **state);
+void attention_conforms_for_every_batch(void **state);
+void attention_hides_later_positions(void **state);
+
+// sample.c
+void sample_conforms(void **state);
