@@ -61,7 +61,8 @@ template <Format F> struct Line {
         for (int start = 0; start < DOT_BLOCK; start += HELD * PIECE<F>) {
             if (block + start > 0)
                 load(block + start);
-            clear_tail(block + start);
+            if (depth % PIECE<F> != 0)
+                clear_tail(block + start);
 #pragma unroll
             for (int i = 0; i < HELD; i++) {
                 float terms[PIECE<F>];
