@@ -116,7 +116,8 @@ void attention_conforms_for_every_head_layout(void **state) {
         {3, 3, 16, 1, 0},  {35, 1, 8, 35, 0}, {9, 2, 32, 8, 3},  {2, 2, 34, 4, 3},
         {8, 2, 64, 4, 0},  {1, 1, 64, 3, 1},  {5, 3, 80, 2, 1},  {2, 1, 96, 2, 0},
         {4, 1, 128, 4, 0}, {2, 1, 130, 7, 4}, {2, 1, 256, 2, 0}, {1, 1, 322, 1, 0}};
-    static const Batch batches[] = {{{{133, 1}}}, {{{0, 1}, {119, 19}, {40, 1}, {0, 5}}}};
+    static const Batch batches[] = {
+        {{{133, 1}}}, {{{0, 1}, {119, 19}, {40, 1}, {0, 5}}}, {{{110, 70}}}};
     for (size_t i = 0; i < COUNT_OF(layouts); i++)
         for (size_t b = 0; b < COUNT_OF(batches); b++)
             check(*state, (Shape){layouts[i], batches[b], ORDINARY});
@@ -127,6 +128,7 @@ void attention_conforms_for_every_batch(void **state) {
         {{{0, 0}}},
         {{{0, 1}}},
         {{{1100, 1}}},
+        {{{4400, 1}}},
         {{{126, 1}, {127, 1}, {128, 1}, {129, 1}, {255, 1}, {256, 1}, {1, 1}, {2, 1}}},
         {{{5, 1}, {6, 1}, {7, 2}, {9, 3}}}, // consecutive positions, but of different sequences
         {{{0, 33}}},
@@ -147,5 +149,5 @@ void attention_hides_later_positions(void **state) {
     for (size_t i = 0; i < COUNT_OF(spoiled_rows); i++)
         for (size_t h = 0; h < COUNT_OF(layouts); h++)
             check(*state,
-                  (Shape){layouts[h], {{{i % 2 ? 0 : 101, 40}}}, ORDINARY, spoiled_rows[i]});
+                  (Shape){layouts[h], {{{i % 2 ? 0 : 101, 70}}}, ORDINARY, spoiled_rows[i]});
 }
