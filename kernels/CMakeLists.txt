@@ -1,3 +1,4 @@
 target_sources(lockstep_core PRIVATE
-  kernels.c reference/attention.c reference/reference.c reference/sample.c)
+  kernels.c reference/attention.c reference/reference.c reference/sample.c
+  reference/attention_backward.c reference/training.c)
 add_subdirectory(cuda)

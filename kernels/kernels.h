@@ -8,6 +8,7 @@
 #pragma once
 
 #include "device/device.h"
+#include "kernels/gradients.h"
 #include "kernels/sampling.h"
 
 // A weight of shape [outputs, inputs], in whatever layout its back end prefers.
@@ -53,7 +54,21 @@ typedef struct {
     int vocabulary;
     int context; // positions in a sequence
     Heads heads;
+    bool training; // whether the training operations will be used
 } KernelLimits;
+
+// What attention_backward reads and writes: the rows of whole sequences, and this rank's query
+// heads. Row r is position r % length of sequence r / length.
+typedef struct {
+    Tensor query_gradient; // f32, still rotated
+    // f32, the same shape: what each query head gives to its KV head's gradients
+    Tensor key_pieces, value_pieces;
+    Tensor output_gradient, output, queries; // operands
+    Tensor log_sums;                         // from attention_saving
+    KvPages cache;
+    Heads heads;
+    int length;
+} AttentionBackward;
 
 typedef struct Kernels Kernels;
 
@@ -104,6 +119,65 @@ struct Kernels {
     // Chooses or scores one token for each row of logits.
     void (*sample)(const Kernels *k, SampleResult *results, Tensor logits,
                    const SampleRequest *requests);
+
+    // The operations below serve training. They give the reference's bits for finite inputs, and
+    // non-finite inputs spread at least as far as they must. In training, `depth` of the limits
+    // covers the vocabulary.
+
+    // As `attention`. It also keeps, for each row and query head, the largest score plus the log of
+    // the softmax denominator.
+    void (*attention_saving)(const Kernels *k, Tensor out, Tensor log_sums, Tensor queries,
+                             KvPages cache, Heads heads, const Row *rows, int longest);
+
+    void (*attention_backward)(const Kernels *k, const AttentionBackward *work);
+
+    // Each head of the operand `out` is the sum, in order, of `group_size` heads of `pieces`.
+    // Unless `rotations` is NULL, the sum is then rotated back.
+    void (*fold_heads)(const Kernels *k, Tensor out, Tensor pieces, int group_size, int head_size,
+                       const Row *rows, const float *rotations);
+
+    // matrix[c][first_col + r] = source[r][c], rounded; `source` is f32 or bf16. `first_col` is
+    // even, and so is source.rows unless they reach the matrix's last column.
+    void (*pack_transposed)(const Kernels *k, Matrix matrix, int first_col, Tensor source);
+
+    // out[n][c] = dot(column n of the operand `gradient`, column c of the operand `x`). With
+    // `resume`, the dot's total starts from `out` and not +0, so the rows can come in pieces of
+    // whole DOT_BLOCKs. `x` is aligned as for matmul; `gradient` may start at any column.
+    void (*weight_gradient)(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume);
+
+    // table[rows[r].token - first_token] += gradient[r], for r in order, where the table has it.
+    void (*embed_backward)(const Kernels *k, Tensor table, int first_token, Tensor gradient,
+                           const Row *rows);
+
+    // `gradient` is that of RMSNorm's output for `input`. Adds the input's gradient to `residual`
+    // (or with `overwrite` stores it), copies the result to the operand `rounded`, and leaves each
+    // row's term of the weights' gradient in `gradient`.
+    void (*norm_backward)(const Kernels *k, Tensor residual, Tensor rounded, Tensor gradient,
+                          Tensor input, const float *weight, float epsilon, bool overwrite);
+
+    // The first two are operands.
+    void (*swiglu_backward)(const Kernels *k, Tensor gate_gradient, Tensor up_gradient,
+                            Tensor gradient, Tensor gate, Tensor up);
+
+    // logprobs[r] is that of targets[r], with the bits that `sample` gives, or NaN if a logit of
+    // the row is not finite. Unless its data is NULL, the operand `gradient` gets the gradient of
+    // -scale * logprob.
+    void (*cross_entropy)(const Kernels *k, float *logprobs, Tensor gradient, Tensor logits,
+                          const int32_t *targets, float scale);
+
+    // out = a + b; `out` may be `a`. Where a.data is NULL, out = +0 + b, and where both are, +0.
+    void (*add)(const Kernels *k, Tensor out, Tensor a, Tensor b);
+
+    // The operand `out` is `source`, rounded.
+    void (*round)(const Kernels *k, Tensor out, Tensor source);
+
+    // The ordered sum (reference_sum) of each column, or of the squares in each row.
+    void (*column_sums)(const Kernels *k, float *sums, Tensor source);
+    void (*row_squares)(const Kernels *k, float *sums, Tensor source);
+
+    // adam_update on `count` elements.
+    void (*adam)(const Kernels *k, float *weights, float *means, float *mean_squares,
+                 const float *gradients, size_t count, AdamStep step);
 };
 
 typedef enum { ISA_AUTO, ISA_SCALAR, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16, ISA_NEON } Isa;

@@ -1,20 +1,17 @@
 #include "base/numbers.h"
 #include "kernels/reference/reference.h"
 
-typedef struct {
-    Tensor keys, values;
-} Page;
-
 size_t reference_kv_page_bytes(Format format, int head_size) {
     return (size_t)head_size * 2 * KEY_BLOCK * format_size(format);
 }
 
-static Page find_page(KvPages cache, Heads heads, int sequence, int block, int kv_head) {
+ReferencePage reference_page(KvPages cache, Heads heads, int sequence, int block, int kv_head) {
     size_t page = (size_t)cache.page_table[(size_t)sequence * cache.pages_per_sequence + block];
     char *data = (char *)cache.data + (page * heads.kv_count + kv_head) *
                                           reference_kv_page_bytes(cache.format, heads.size);
     Tensor both = tensor_dense(data, cache.format, 2 * KEY_BLOCK, heads.size);
-    return (Page){tensor_rows(both, 0, KEY_BLOCK), tensor_rows(both, KEY_BLOCK, KEY_BLOCK)};
+    return (ReferencePage){tensor_rows(both, 0, KEY_BLOCK),
+                           tensor_rows(both, KEY_BLOCK, KEY_BLOCK)};
 }
 
 static void rotate(void *out, Format format, const float *head, int size, const float *rotation) {
@@ -35,8 +32,8 @@ void reference_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tenso
             rotate(tensor_at(queries, r, head * heads.size), queries.format,
                    tensor_at(qkv, r, head * heads.size), heads.size, rotation);
         for (int head = 0; head < heads.kv_count; head++) {
-            Page page =
-                find_page(cache, heads, rows[r].sequence, rows[r].position / KEY_BLOCK, head);
+            ReferencePage page =
+                reference_page(cache, heads, rows[r].sequence, rows[r].position / KEY_BLOCK, head);
             int slot = rows[r].position % KEY_BLOCK;
             const float *key = tensor_at(qkv, r, (heads.query_count + head) * heads.size);
             const float *value = key + (size_t)heads.kv_count * heads.size;
@@ -48,12 +45,12 @@ void reference_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tenso
 }
 
 // Fills `weights` for the first `visible` keys of a page, and returns their largest score.
-static float block_weights(float *weights, Page page, const void *query, int visible) {
+static float block_weights(float *weights, ReferencePage page, const void *query, int visible) {
     Format format = page.keys.format;
     float top = -INFINITY;
     for (int key = 0; key < visible; key++) {
         weights[key] =
-            reference_dot(tensor_at(page.keys, key, 0), format, 1, query, format, page.keys.cols) *
+            reference_dot(0, row_of(page.keys, key), (Strand){query, format, 1}, page.keys.cols) *
             attention_scale(page.keys.cols);
         top = larger(top, weights[key]);
     }
@@ -62,19 +59,20 @@ static float block_weights(float *weights, Page page, const void *query, int vis
     return top;
 }
 
-static void attend(float *output, const void *query, KvPages cache, Heads heads, Row row,
-                   int kv_head) {
+// Returns the log of the sum of e^score.
+static float attend(float *output, const void *query, KvPages cache, Heads heads, Row row,
+                    int kv_head) {
     float top = 0, total = 0;
     for (int block = 0; block <= row.position / KEY_BLOCK; block++) {
-        Page page = find_page(cache, heads, row.sequence, block, kv_head);
+        ReferencePage page = reference_page(cache, heads, row.sequence, block, kv_head);
         int visible = MIN(KEY_BLOCK, row.position + 1 - block * KEY_BLOCK);
         float weights[KEY_BLOCK];
         float block_top = block_weights(weights, page, query, visible);
         float block_total = reference_sum(weights, visible);
         BlockMerge merge = block_merge(top, block_top);
         for (int i = 0; i < heads.size; i++) {
-            float value = reference_dot(tensor_at(page.values, 0, i), cache.format, heads.size,
-                                        weights, FORMAT_F32, visible);
+            float value = reference_dot(0, column_of(page.values, i),
+                                        (Strand){weights, FORMAT_F32, 1}, visible);
             output[i] = block == 0 ? value : merged(merge, output[i], value);
         }
         total = block == 0 ? block_total : merged(merge, total, block_total);
@@ -82,17 +80,25 @@ static void attend(float *output, const void *query, KvPages cache, Heads heads,
     }
     for (int i = 0; i < heads.size; i++)
         output[i] /= total;
+    return top + log_f32(total);
 }
 
-void reference_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Heads heads,
-                         const Row *rows, int longest) {
+void reference_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, Tensor queries,
+                                KvPages cache, Heads heads, const Row *rows, int longest) {
     (void)longest;
     float *output = ((ReferenceWorkspace *)k->workspace)->head;
     for (int r = 0; r < out.rows; r++)
         for (int head = 0; head < heads.query_count; head++) {
-            attend(output, tensor_at(queries, r, head * heads.size), cache, heads, rows[r],
-                   (heads.group_offset + head) / heads.group_size);
+            float log_sum = attend(output, tensor_at(queries, r, head * heads.size), cache, heads,
+                                   rows[r], (heads.group_offset + head) / heads.group_size);
+            if (log_sums.data)
+                set(log_sums, r, head, log_sum);
             for (int i = 0; i < heads.size; i++)
                 store_operand(tensor_at(out, r, head * heads.size), out.format, i, output[i]);
         }
+}
+
+void reference_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Heads heads,
+                         const Row *rows, int longest) {
+    reference_attention_saving(k, out, (Tensor){0}, queries, cache, heads, rows, longest);
 }

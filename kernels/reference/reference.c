@@ -3,15 +3,13 @@
 #include "base/numbers.h"
 #include "kernels/backends.h"
 
-float reference_dot(const void *w, Format w_format, size_t w_step, const void *x, Format x_format,
-                    int count) {
-    float total = 0;
+float reference_dot(float total, Strand w, Strand x, int count) {
     for (int block = 0; block < count; block += DOT_BLOCK) {
         float chain = 0;
         for (int even = block; even < MIN(block + DOT_BLOCK, count); even += 2)
             for (int i = MIN(even + 1, count - 1); i >= even; i--) // odd before even
-                chain = fmaf(load_element(w, w_format, i * w_step), load_element(x, x_format, i),
-                             chain);
+                chain = fmaf(load_element(w.data, w.format, i * w.step),
+                             load_element(x.data, x.format, i * x.step), chain);
         total += chain;
     }
     return total;
@@ -29,22 +27,6 @@ float reference_sum(const float *values, int count) {
         total += lanes[0];
     }
     return total;
-}
-
-static float get(Tensor tensor, int row, int col) {
-    return load_element(tensor_at(tensor, row, col), tensor.format, 0);
-}
-
-static void set(Tensor tensor, int row, int col, float value) {
-    *(float *)tensor_at(tensor, row, col) = value;
-}
-
-static void set_operand(Tensor tensor, int row, int col, float value) {
-    store_operand(tensor_at(tensor, row, col), tensor.format, 0, value);
-}
-
-static Tensor as_tensor(Matrix matrix) {
-    return tensor_dense(matrix.data, matrix.format, matrix.rows, matrix.cols);
 }
 
 static size_t matrix_bytes(Format format, int rows, int cols) {
@@ -99,8 +81,7 @@ static void matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
     for (int col = 0; col < out.cols; col++)
         for (int row = 0; row < out.rows; row++)
             set(out, row, col,
-                reference_dot(tensor_at(as_tensor(weight), col, 0), weight.format, 1,
-                              tensor_at(x, row, 0), x.format, x.cols));
+                reference_dot(0, row_of(as_tensor(weight), col), row_of(x, row), x.cols));
 }
 
 static void swiglu(const Kernels *k, Tensor out, Tensor gate, Tensor up) {
@@ -120,7 +101,8 @@ bool reference_open(Arena *arena, Kernels *kernels, Error *error) {
     KernelLimits limits = kernels->limits;
     ReferenceWorkspace *workspace;
     TRY(ALLOC(arena, workspace, 1, error) &&
-        ALLOC(arena, workspace->row, MAX(limits.depth, limits.vocabulary), error) &&
+        ALLOC(arena, workspace->row, MAX(MAX(limits.depth, limits.vocabulary), limits.rows),
+              error) &&
         ALLOC(arena, workspace->order, limits.vocabulary, error) &&
         ALLOC(arena, workspace->head, limits.heads.size, error));
     *kernels = (Kernels){.name = "scalar",
@@ -139,5 +121,7 @@ bool reference_open(Arena *arena, Kernels *kernels, Error *error) {
                          .swiglu = swiglu,
                          .select_rows = select_rows,
                          .sample = reference_sample};
+    reference_add_training(kernels);
+    reference_add_attention_backward(kernels);
     return true;
 }

@@ -5,14 +5,44 @@
 #include "kernels/kernels.h"
 
 typedef struct {
-    float *row;      // the widest of a matrix row and the logits
+    float *row;      // the longest of a matrix row, the logits and a pass's column
     uint64_t *order; // a key for each token
     float *head;     // one head's running output
 } ReferenceWorkspace;
 
-// The dot product of `count` operands from each side, `w_step` elements apart in `w`.
-float reference_dot(const void *w, Format w_format, size_t w_step, const void *x, Format x_format,
-                    int count);
+static inline float get(Tensor tensor, int row, int col) {
+    return load_element(tensor_at(tensor, row, col), tensor.format, 0);
+}
+
+static inline void set(Tensor tensor, int row, int col, float value) {
+    *(float *)tensor_at(tensor, row, col) = value;
+}
+
+static inline void set_operand(Tensor tensor, int row, int col, float value) {
+    store_operand(tensor_at(tensor, row, col), tensor.format, 0, value);
+}
+
+static inline Tensor as_tensor(Matrix matrix) {
+    return tensor_dense(matrix.data, matrix.format, matrix.rows, matrix.cols);
+}
+
+// Operands that lie `step` elements apart.
+typedef struct {
+    const void *data;
+    Format format;
+    size_t step;
+} Strand;
+
+static inline Strand row_of(Tensor tensor, int row) {
+    return (Strand){tensor_at(tensor, row, 0), tensor.format, 1};
+}
+
+static inline Strand column_of(Tensor tensor, int col) {
+    return (Strand){tensor_at(tensor, 0, col), tensor.format, tensor.stride};
+}
+
+// The dot product, whose total starts from `total`: +0 unless it continues an earlier one.
+float reference_dot(float total, Strand w, Strand x, int count);
 
 // Every sum that is not a dot product.
 float reference_sum(const float *values, int count);
@@ -24,3 +54,15 @@ void reference_attention(const Kernels *k, Tensor out, Tensor queries, KvPages c
 size_t reference_kv_page_bytes(Format format, int head_size);
 void reference_sample(const Kernels *k, SampleResult *results, Tensor logits,
                       const SampleRequest *requests);
+
+// Each fills its slots of the table.
+void reference_add_training(Kernels *kernels);
+void reference_add_attention_backward(Kernels *kernels);
+
+typedef struct {
+    Tensor keys, values;
+} ReferencePage;
+
+ReferencePage reference_page(KvPages cache, Heads heads, int sequence, int block, int kv_head);
+void reference_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, Tensor queries,
+                                KvPages cache, Heads heads, const Row *rows, int longest);
