@@ -1,7 +1,11 @@
 from pathlib import Path
 
 import pytest
-from harness import ROOT
+
+pytest.register_assert_rewrite("harness")
+
+from harness import ROOT  # noqa: E402
+from tiny_models import write_model  # noqa: E402
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -22,3 +26,9 @@ def smollm():
         return Path(snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors"]))
     except OSError as error:
         pytest.skip(f"cannot download {SMOLLM}: {error}")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a model with 6 heads, 2 KV heads, 259 tokens and no tokenizer."""
+    return write_model(tmp_path_factory.mktemp("tiny"))

@@ -1,0 +1,152 @@
+"""A GPU gives the CPU's bits. These tests need pytest alone: no network and no other package."""
+
+import functools
+import json
+
+import pytest
+from harness import (
+    EXACT,
+    bits,
+    generate,
+    generate_mixed,
+    ids,
+    info,
+    read_trace,
+    run,
+    score,
+    the_error,
+    write_requests,
+)
+from tiny_models import WIDE, read_logits, relative_rms, write_model
+from workloads import DTYPES, GOLDEN, GOLDEN_RUN, golden_part, random_tokens, varied_requests
+
+CUDA = ["--device", "cuda"]
+CPU = ["--device", "cpu"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def need_gpu():
+    # A GPU that is there but broken skips nothing.
+    report = info(gpus=True).get("GPU", "")
+    if report.startswith("none"):
+        pytest.skip(f"GPU: {report}")
+
+
+@pytest.fixture
+def need_nccl():
+    if "NCCL" not in info(gpus=True)["CUDA"]:
+        pytest.skip("this build has no NCCL")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("wide"), dtype="BF16", shards=3, **WIDE)
+
+
+@pytest.fixture(scope="module")
+def batch(model, tmp_path_factory):
+    requests = write_requests(tmp_path_factory.mktemp("batch") / "in.jsonl", varied_requests(300))
+    return [*EXACT, "--model", model, "--prompts", requests]
+
+
+@pytest.fixture(scope="module")
+def short(model):
+    prompts = [ids([5, 1100, 9]), ids([8])]
+    return [*EXACT, "--model", model, *prompts, "--max-new-tokens", 3, "--top-k", 40]
+
+
+@functools.cache
+def cpu_bits(*args):
+    return bits(generate(*args, *CPU))
+
+
+def devices(result):
+    return [rank["device"] for rank in result["metadata"]["ranks"]]
+
+
+def on_gpu(*args, ranks=1, command=generate):
+    result = command(*args, *CUDA, ranks=ranks, gpus=True)
+    assert devices(result) == ["cuda"] * ranks
+    return result
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_goldens(dtype):
+    assert golden_part(on_gpu(*GOLDEN_RUN, "--dtype", dtype)) == GOLDEN[dtype]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_batch_has_the_cpus_bits_after_every_op(batch, dtype, tmp_path):
+    args = [*batch, "--dtype", dtype, "--trace-level", "op", "--trace"]
+    expected = generate(*args, tmp_path / "cpu", *CPU)
+    result = on_gpu(*args, tmp_path / "gpu")
+    assert read_trace(tmp_path / "gpu") == read_trace(tmp_path / "cpu")
+    assert bits(result) == bits(expected)
+
+
+# An op trace waits for each kernel, so only untraced runs let launches overlap.
+@pytest.mark.parametrize(
+    ("dtype", "layout"), [("bf16", []), ("f32", ["--max-batch", 3, "--prefill-chunk", 37])]
+)
+def test_an_untraced_batch(batch, dtype, layout):
+    args = [*batch, "--dtype", dtype, "--logprobs", "processed"]
+    assert bits(on_gpu(*args, *layout)) == cpu_bits(*args)
+
+
+def test_scoring_from_f16_files(tmp_path):
+    model = write_model(tmp_path, dtype="F16")
+    args = [*EXACT, "--model", model, ids(random_tokens(150)), "--save-logits"]
+    expected = score(*args, tmp_path / "cpu", *CPU)
+    assert on_gpu(*args, tmp_path / "gpu", command=score)["responses"] == expected["responses"]
+    assert (tmp_path / "gpu").read_bytes() == (tmp_path / "cpu").read_bytes()
+
+
+def test_three_ranks_through_the_host(batch):
+    assert bits(on_gpu(*batch, "--transport", "shm", ranks=3)) == cpu_bits(*batch)
+
+
+def test_eight_nccl_ranks(short, need_nccl):
+    result = on_gpu(*short, "--transport", "nccl", ranks=8)
+    assert result["metadata"]["transport"] == "nccl"
+    assert bits(result) == cpu_bits(*short)
+
+
+def test_cpu_and_gpu_ranks_in_one_job(short, tmp_path):
+    args = [*short, "--trace-level", "op", "--trace"]
+    expected = generate(*args, tmp_path / "cpu", *CPU)
+    result = generate_mixed([*args, tmp_path / "mixed"], CUDA, CPU, CUDA, CPU, gpus=True)
+    assert devices(result) == ["cuda", "cpu", "cuda", "cpu"]
+    for rank in range(4):
+        assert read_trace(tmp_path / "mixed", rank) == read_trace(tmp_path / "cpu")
+    assert bits(result) == bits(expected)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "transport", "dtype", "tolerance"),
+    [(1, "auto", "bf16", 2e-2), (2, "shm", "f32", 1e-5), (2, "nccl", "bf16", 2e-2)],
+)
+def test_fast_mode_is_close(model, ranks, transport, dtype, tolerance, tmp_path, request):
+    if transport == "nccl":
+        request.getfixturevalue("need_nccl")
+    prompt, common = random_tokens(40), ["--model", model, "--dtype", dtype]
+    args = [ids(prompt), "--seed", 1, "--max-new-tokens", 4, "--transport", transport]
+    result = on_gpu(*common, *args, "--save-logits", tmp_path / "fast", ranks=ranks)
+    assert {rank["kernels"] for rank in result["metadata"]["ranks"]} == {"cublas"}
+    fed = prompt + result["responses"][0]["output_ids"][:-1]
+    score(*common, *EXACT, *CPU, ids(fed), "--save-logits", tmp_path / "exact")
+    fast, exact = read_logits(tmp_path / "fast"), read_logits(tmp_path / "exact")
+    assert fast.shape == [4, WIDE["vocab_size"]]
+    assert relative_rms(fast.values, exact.values[-len(fast.values) :]) < tolerance
+
+
+def test_a_planted_flip_is_caught_and_the_gpu_named(short, tmp_path):
+    args = [*short, *CUDA, "--inject", "flip,rank=1,step=4", "--trace", tmp_path]
+    done = run("generate", *args, ranks=2, gpus=True, status=1)
+    header = json.loads((tmp_path / "rank-1.jsonl").read_text().splitlines()[0])
+    the_error(done, "the logits at step 4", "rank 1", header["gpu_uuid"], header["gpu_pci"])
+
+
+def test_a_planted_nan_breaks_the_run(short):
+    fault = "nan,rank=0,step=4,op=model.layers.0.mlp.act_fn"
+    done = run("generate", *short, *CUDA, "--inject", fault, gpus=True, status=3)
+    the_error(done, "step 4", "not finite")
