@@ -1,12 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
 project(lockstep VERSION 0.1.0 LANGUAGES C CXX)
 
-option(LOCKSTEP_CUDA "Build the CUDA back end if nvcc is found" ON)
+set(LOCKSTEP_CUDA ON CACHE STRING "The CUDA back end: ON (if nvcc works), OFF or REQUIRED")
 option(LOCKSTEP_TESTS "Build the tests and benchmarks" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 include(cmake/Compilers.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
 
