@@ -1,5 +1,6 @@
 add_executable(conformance
-  main.c trial.c values.c attention.c elementwise.c matrices.c sample.c)
+  main.c trial.c values.c attention.c elementwise.c matrices.c sample.c
+  training_attention.c training_matrices.c training_rows.c)
 target_link_libraries(conformance PRIVATE lockstep_core PkgConfig::cmocka)
 foreach(backend avx2 avx512 cuda cublas)
   add_test(NAME conformance_${backend} COMMAND conformance ${backend})

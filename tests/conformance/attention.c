@@ -20,19 +20,6 @@ typedef struct {
     int spoiled_row; // if positive, this row of the pass has keys and values that are not finite
 } Shape;
 
-static KvPages shuffled_cache(Trial *trial, Heads heads, int context) {
-    int per_sequence = CEIL_DIV(context, KEY_BLOCK), count = MOST_RUNS * per_sequence;
-    int32_t *table = trial_alloc(trial, count, sizeof *table);
-    for (int page = 0; page < count; page++) {
-        int other = roll_below(&trial->dice, page + 1);
-        table[page] = table[other];
-        table[other] = page;
-    }
-    size_t bytes = trial->k->kv_page_bytes(trial->format, heads.size) * count * heads.kv_count;
-    return (KvPages){opaque_bytes(trial, "cache", bytes, 0xff), trial->format,
-                     upload_words(trial, "page table", table, count * sizeof *table), per_sequence};
-}
-
 // Lists the rows of the pass and then those of the past, and returns how many there are in all.
 static int list_rows(Row *rows, const Batch *batch) {
     int count = 0;
@@ -80,7 +67,7 @@ static void attention_scenario(Trial *trial, const void *context) {
         upload_aligned(trial, "rotations",
                        host_tensor(trial, FORMAT_F32, 1, positions * heads.size, ORDINARY))
             .data;
-    KvPages cache = shuffled_cache(trial, heads, positions);
+    KvPages cache = shuffled_cache(trial, heads, MOST_RUNS, positions);
     Tensor qkv = projections(trial, shape, total);
     Tensor queries = output(trial, "queries", trial->format, total, cols);
     for (int first = pass; first < total; first += k->limits.rows) {

@@ -19,3 +19,23 @@ void attention_hides_later_positions(void **state);
 
 // sample.c
 void sample_conforms(void **state);
+
+// training_attention.c
+void attention_backward_conforms_for_every_head_layout(void **state);
+void attention_backward_conforms_for_every_length(void **state);
+void fold_heads_conforms(void **state);
+
+// training_matrices.c
+void pack_transposed_conforms(void **state);
+void weight_gradient_conforms_at_every_edge(void **state);
+void weight_gradient_conforms_on_large_shapes(void **state);
+void embed_backward_conforms(void **state);
+
+// training_rows.c
+void norm_backward_conforms(void **state);
+void swiglu_backward_conforms(void **state);
+void cross_entropy_conforms(void **state);
+void add_conforms(void **state);
+void round_conforms(void **state);
+void ordered_sums_conform(void **state);
+void adam_conforms(void **state);

@@ -54,6 +54,20 @@ static int run_all(void) {
         cmocka_unit_test(attention_conforms_for_every_batch),
         cmocka_unit_test(attention_hides_later_positions),
         cmocka_unit_test(sample_conforms),
+        cmocka_unit_test(attention_backward_conforms_for_every_head_layout),
+        cmocka_unit_test(attention_backward_conforms_for_every_length),
+        cmocka_unit_test(fold_heads_conforms),
+        cmocka_unit_test(pack_transposed_conforms),
+        cmocka_unit_test(weight_gradient_conforms_at_every_edge),
+        cmocka_unit_test(weight_gradient_conforms_on_large_shapes),
+        cmocka_unit_test(embed_backward_conforms),
+        cmocka_unit_test(norm_backward_conforms),
+        cmocka_unit_test(swiglu_backward_conforms),
+        cmocka_unit_test(cross_entropy_conforms),
+        cmocka_unit_test(add_conforms),
+        cmocka_unit_test(round_conforms),
+        cmocka_unit_test(ordered_sums_conform),
+        cmocka_unit_test(adam_conforms),
     };
     return cmocka_run_group_tests(tests, share_backend, NULL) ? STATUS_MISMATCH : STATUS_OK;
 }

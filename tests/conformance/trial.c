@@ -110,6 +110,19 @@ void *opaque_bytes(Trial *trial, const char *name, size_t bytes, unsigned char f
     return send(trial, buffer).data;
 }
 
+KvPages shuffled_cache(Trial *trial, Heads heads, int sequences, int context) {
+    int per_sequence = CEIL_DIV(context, KEY_BLOCK), count = sequences * per_sequence;
+    int32_t *table = trial_alloc(trial, count, sizeof *table);
+    for (int page = 0; page < count; page++) {
+        int other = roll_below(&trial->dice, page + 1);
+        table[page] = table[other];
+        table[other] = page;
+    }
+    size_t bytes = trial->k->kv_page_bytes(trial->format, heads.size) * count * heads.kv_count;
+    return (KvPages){opaque_bytes(trial, "cache", bytes, 0xff), trial->format,
+                     upload_words(trial, "page table", table, count * sizeof *table), per_sequence};
+}
+
 static void play(Trial *trial, const Kernels *k, uint64_t seed, Scenario scenario,
                  const void *shape) {
     *trial = (Trial){.k = k, .format = k->limits.format, .dice = {seed}};
@@ -203,4 +216,21 @@ void conform(const Backend *backend, KernelLimits limits, Scenario scenario, con
     }
     arena_release(&expected.arena);
     arena_release(&arena);
+}
+
+void require_slot(const Backend *backend, size_t offset) {
+    Arena arena = {0};
+    Error error;
+    Kernels reference, subject;
+    assert_ok(kernels_open(&arena, backend->reference, ISA_SCALAR, true, least_limits(), &reference,
+                           &error) &&
+                  kernels_open(&arena, backend->devices[0], backend->isa, backend->exact,
+                               least_limits(), &subject, &error),
+              error);
+    void (*own)(void), (*inherited)(void);
+    memcpy((void *)&own, (const char *)&subject + offset, sizeof own);
+    memcpy((void *)&inherited, (const char *)&reference + offset, sizeof inherited);
+    arena_release(&arena);
+    if (!own || (own == inherited && backend->isa != ISA_SCALAR))
+        skip();
 }
