@@ -1,0 +1,283 @@
+#!/usr/bin/env python3
+"""Measures the engine's speed and memory as ratios. docs/benchmarks.md gives the method."""
+
+import argparse
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from shapes import PRESETS, Shape, read_shape
+
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+EMPTY_MPI_PROGRAM = "#include <mpi.h>\nint main(void) { MPI_Init(0, 0); return MPI_Finalize(); }\n"
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    reach: str
+    measured: str
+    verdict: str
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "short"
+
+
+def ratio_row(work: str, reach: float | None, ours: float, other: float, unit: str) -> Row:
+    measured = f"{ours / other:.2f}x ({ours:.1f} against {other:.1f} {unit})"
+    if reach is None:
+        return Row(work, "", measured, "")
+    return Row(work, f"{reach}x", measured, verdict(ours >= reach * other))
+
+
+def processors_by_core() -> list[list[int]]:
+    """The processors that this process may run on, grouped by physical core."""
+    cores: dict[str, list[int]] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), []).append(cpu)
+    return list(cores.values())
+
+
+def run(*command: object, processors: int | None = None) -> str:
+    """A command's output. It may be confined to some processors, on separate cores first."""
+    words = [str(word) for word in command]
+    if processors:
+        cores = processors_by_core()
+        order = [core[0] for core in cores] + [cpu for core in cores for cpu in core[1:]]
+        words = ["taskset", "-c", ",".join(map(str, order[:processors])), *words]
+    done = subprocess.run(
+        words, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False
+    )
+    if done.returncode != 0:
+        sys.exit(f"exit {done.returncode} from {shlex.join(words)[:400]}\n{done.stderr}")
+    return done.stdout
+
+
+def wall_seconds(*command: object) -> float:
+    start = time.perf_counter()
+    run(*command)
+    return time.perf_counter() - start
+
+
+@dataclass(frozen=True)
+class Bench:
+    bin: Path
+    llama_bench: Path | None
+    cache: Path
+    checkpoint: Path | None
+    threads: int
+    repeats: int
+
+    def take_turns(self, *contenders: Callable[[], float]) -> list[tuple[float, ...]]:
+        """Each contender's results. Turns spread a drift in the machine's speed over all."""
+        rounds = [[contender() for contender in contenders] for _ in range(self.repeats)]
+        return list(zip(*rounds, strict=True))
+
+    def fastest(self, *contenders: Callable[[], float]) -> list[float]:
+        return [max(speeds) for speeds in self.take_turns(*contenders)]
+
+    def generate(
+        self,
+        model: str,
+        prompt: int,
+        steps: int,
+        *,
+        ranks: int = 1,
+        processors: int | None = None,
+        exact: bool = True,
+        device: str = "cpu",
+    ) -> Any:
+        """The metadata of a run that feeds `prompt` tokens and then decodes `steps` more."""
+        processors = processors or self.threads
+        flags = [f"--model={model}", f"--device={device}", "--seed=1", "--temperature=0", "--out"]
+        flags += [f"--prompt-ids={list(range(1, prompt + 1))}", "--ignore-eos"]
+        flags += [f"--max-new-tokens={steps + 1}", f"--threads={max(processors // ranks, 1)}"]
+        flags += ["--deterministic"] if exact else []
+        launcher = [*MPIRUN, "-n", str(ranks)] if ranks > 1 else []
+        output = run(*launcher, self.bin / "lockstep", "generate", *flags, processors=processors)
+        return json.loads(output)["metadata"]
+
+    def decode(self, shape: str, steps: int, **layout: Any) -> float:
+        return float(self.generate(f"random:{shape}", 1, steps, **layout)["decode_tokens_per_sec"])
+
+    def prefill(self, shape: str, size: int, **layout: Any) -> float:
+        return float(self.generate(f"random:{shape}", size, 0, **layout)["prefill_tokens_per_sec"])
+
+    def peer(self, prompt: int, steps: int) -> float:
+        """Tokens a second on the 1B shape, with or without flash attention; 0 without a peer."""
+        if not self.llama_bench:
+            return 0
+        model = self.cache / "random-1B-bf16.gguf"
+        if not model.exists():
+            from peer_model import write_model  # the only user of numpy and gguf
+
+            write_model(model, PRESETS["1B"])
+        flags = ["-m", model, "-p", prompt, "-n", steps, "-t", self.threads, "-ngl", 0]
+        flags += ["-fa", "0,1", "-r", 1, "-o", "json"]
+        results = json.loads(run(self.llama_bench, *flags, processors=self.threads))
+        return max(float(result["avg_ts"]) for result in results)
+
+    def bandwidth(self, where: int | str) -> float:
+        """GB/s for a thread count or "cuda"."""
+        output = run(self.bin / "kernel_speed", "bandwidth", where, processors=self.threads)
+        figures = re.findall(r"([\d.]+) GB/s", output)
+        if len(figures) != 1:
+            sys.exit(f"expected one figure in GB/s from kernel_speed, not: {output}")
+        return float(figures[0])
+
+
+def peer_row(work: str, reach: float, ours: float, peer: float) -> Row:
+    if peer == 0:
+        return Row(work, f"{reach}x", f"{ours:.1f} tokens/s; no --llama-bench", "not run")
+    return ratio_row(work, reach, ours, peer, "tokens/s")
+
+
+def bandwidth_row(work: str, reach: float | None, shape: str, speed: float, limit: float) -> Row:
+    used = speed * PRESETS[shape].step_bytes() / 1e9
+    return ratio_row(work, reach, used, limit, f"GB/s, at {speed:.1f} tokens/s")
+
+
+def decode_rows(bench: Bench) -> Iterator[Row]:
+    ours, peer, limit = bench.fastest(
+        partial(bench.decode, "1B", 32),
+        partial(bench.peer, 0, 32),
+        partial(bench.bandwidth, bench.threads),
+    )
+    yield peer_row("CPU decode, 1B, against llama.cpp", 1.3, ours, peer)
+    yield bandwidth_row("or against read bandwidth", 0.9, "1B", ours, limit)
+
+
+def prefill_rows(bench: Bench) -> Iterator[Row]:
+    ours, peer = bench.fastest(partial(bench.prefill, "1B", 256), partial(bench.peer, 256, 0))
+    yield peer_row("CPU prefill of 256, 1B, against llama.cpp", 1.4, ours, peer)
+
+
+def ranks_rows(bench: Bench) -> Iterator[Row]:
+    decode = partial(bench.decode, "135M", 64, processors=2)
+    eight, two = bench.fastest(partial(decode, ranks=8), partial(decode, ranks=2))
+    yield ratio_row("8 ranks against 2, on 2 cores, 135M decode", 0.7, eight, two, "tokens/s")
+
+
+def modes_rows(bench: Bench) -> Iterator[Row]:
+    decode = partial(bench.decode, "135M", 64, ranks=2)
+    exact, fast = bench.fastest(decode, partial(decode, exact=False))
+    work = "Deterministic against fast, 2 CPU ranks, 135M decode"
+    yield ratio_row(work, 0.97, exact, fast, "tokens/s")
+
+
+def memory_row(bench: Bench, name: str, model: str, shape: Shape, ranks: int) -> Row:
+    uses = [
+        (
+            rank["peak_resident_bytes"],
+            1.15 * shape.shard_bytes(ranks, rank["rank"]) + rank["kv_cache_bytes"] + 100e6,
+        )
+        for rank in bench.generate(model, 256, 8, ranks=ranks)["ranks"]
+    ]
+    peak, allowed = max(uses, key=lambda use: use[0] / use[1])
+    work = f"Memory of a rank, {name} on {ranks}"
+    return Row(work, f"{allowed / 1e6:.0f} MB", f"{peak / 1e6:.0f} MB", verdict(peak <= allowed))
+
+
+def memory_rows(bench: Bench) -> Iterator[Row]:
+    models = [("1B", "random:1B", PRESETS["1B"])]
+    if bench.checkpoint:
+        models.append(("the checkpoint", str(bench.checkpoint), read_shape(bench.checkpoint)))
+    for model in models:
+        for ranks in (1, 8):
+            yield memory_row(bench, *model, ranks)
+
+
+def startup_rows(bench: Bench) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        source, empty = Path(folder, "empty.c"), Path(folder, "empty")
+        source.write_text(EMPTY_MPI_PROGRAM)
+        run("mpicc", "-O2", source, "-o", empty)
+        launch = partial(wall_seconds, *MPIRUN, "-n", 8)
+        times = bench.take_turns(
+            partial(launch, bench.bin / "generate", "--seed", 42), partial(launch, empty)
+        )
+    ours, floor = map(min, times)
+    work = "`mpirun -n 8 generate --seed 42` against an empty MPI program"
+    measured = f"{ours - floor:+.2f} s ({ours:.2f} against {floor:.2f} s)"
+    yield Row(work, "+0.5 s", measured, verdict(ours - floor <= 0.5))
+
+
+def gpu_rows(bench: Bench) -> Iterator[Row]:
+    decode = partial(bench.decode, "8B", 128, device="cuda")
+    exact, fast, limit = bench.fastest(
+        decode, partial(decode, exact=False), partial(bench.bandwidth, "cuda")
+    )
+    yield bandwidth_row("GPU decode, 8B, against copy bandwidth", 0.7, "8B", exact, limit)
+    yield bandwidth_row("The same in fast mode", None, "8B", fast, limit)
+    prefill = partial(bench.prefill, "8B", 2048, device="cuda")
+    exact, fast = bench.fastest(prefill, partial(prefill, exact=False))
+    yield ratio_row("GPU prefill of 2,048, 8B, against fast mode", None, exact, fast, "tokens/s")
+
+
+MEASUREMENTS = {
+    "decode": decode_rows,
+    "prefill": prefill_rows,
+    "ranks": ranks_rows,
+    "modes": modes_rows,
+    "memory": memory_rows,
+    "startup": startup_rows,
+    "gpu": gpu_rows,
+}
+
+
+def parse_arguments() -> tuple[Bench, list[str]]:
+    programs = Path(__file__).resolve().parents[1] / "build/bin"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lockstep")
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--bin", type=Path, default=programs, help="the folder of lockstep and kernel_speed")
+    add("--llama-bench", type=Path, help="the peer, built natively for this CPU")
+    add("--cache", type=Path, default=cache, help="a folder for the peer's model (2.5 GB)")
+    add("--checkpoint", type=Path, help="a Hugging Face folder to measure memory with too")
+    add("--threads", type=int, default=len(processors_by_core()), help="default: one a core")
+    add("--repeats", type=int, default=5, help="the best counts; default 5")
+    add("--gpu", action="store_true", help="add the gpu rows")
+    add("--only", nargs="+", metavar="NAME", help=f"some of {','.join(MEASUREMENTS)}")
+    options = parser.parse_args()
+
+    names = ",".join(options.only).split(",") if options.only else list(MEASUREMENTS)[:-1]
+    names += ["gpu"] if options.gpu and "gpu" not in names else []
+    if unknown := set(names) - set(MEASUREMENTS):
+        parser.error(f"--only takes {', '.join(MEASUREMENTS)}; not {', '.join(unknown)}")
+    if options.repeats < 1 or not 1 <= options.threads <= len(os.sched_getaffinity(0)):
+        parser.error("--repeats must be positive, and --threads from 1 to the processor count")
+    needed = [options.bin / "lockstep", options.llama_bench]
+    needed += [options.bin / "kernel_speed"] if {"decode", "gpu"} & set(names) else []
+    needed += [options.checkpoint / "config.json"] if options.checkpoint else []
+    if missing := [str(path) for path in needed if path and not path.is_file()]:
+        parser.error(f"not found: {', '.join(missing)}")
+    peer = options.llama_bench and options.llama_bench.absolute()
+    folders = (options.bin.absolute(), peer, options.cache, options.checkpoint)
+    return Bench(*folders, options.threads, options.repeats), names
+
+
+def main() -> None:
+    bench, names = parse_arguments()
+    info = run(bench.bin / "lockstep", "info")
+    hardware = re.findall(r"^(?:CPU|GPU \d+): +([^,\n]*)", info, re.MULTILINE)
+    print(f"{'; '.join(hardware)}; {bench.threads} threads; best of {bench.repeats}.\n")
+    print("| Work | Reach | Measured | |\n|---|---|---|---|", flush=True)
+    for name in names:
+        for row in MEASUREMENTS[name](bench):
+            print(f"| {row.work} | {row.reach} | {row.measured} | {row.verdict} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
