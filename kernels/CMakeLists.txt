@@ -2,3 +2,7 @@ target_sources(lockstep_core PRIVATE
   kernels.c reference/attention.c reference/reference.c reference/sample.c
   reference/attention_backward.c reference/training.c)
 add_subdirectory(cuda)
+add_subdirectory(cpu)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_subdirectory(x86)
+endif()

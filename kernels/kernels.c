@@ -2,8 +2,24 @@
 
 const char *const isa_names[] = {"auto", "scalar", "avx2", "avx512", "avx512bf16", "neon", NULL};
 
+typedef bool (*Open)(Arena *arena, Kernels *kernels, Error *error);
+
+// NULL if this build or this processor lacks the instruction set.
+static Open find_backend(Isa isa) {
+#ifdef __x86_64__
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    if (avx512 && (isa == ISA_AUTO || isa == ISA_AVX512))
+        return avx512_open;
+    if (avx2 && (isa == ISA_AUTO || isa == ISA_AVX2))
+        return avx2_open;
+#endif
+    return isa == ISA_AUTO || isa == ISA_SCALAR ? reference_open : NULL;
+}
+
 bool isa_available(Isa isa) {
-    return isa == ISA_AUTO || isa == ISA_SCALAR;
+    return find_backend(isa) != NULL;
 }
 
 bool kernels_open(Arena *arena, Device *device, Isa isa, bool exact, KernelLimits limits,
@@ -14,8 +30,9 @@ bool kernels_open(Arena *arena, Device *device, Isa isa, bool exact, KernelLimit
         return cuda_open(arena, exact, kernels, error);
 #endif
     (void)exact; // a CPU's fastest kernels are the exact ones
-    if (!isa_available(isa))
+    Open open = find_backend(isa);
+    if (!open)
         return BAD_INPUT(error, "--isa %s is not available with this processor and build",
                          isa_names[isa]);
-    return reference_open(arena, kernels, error);
+    return open(arena, kernels, error);
 }

@@ -1,0 +1,10 @@
+# Compiles this folder for one instruction set, given its vector header and then its flags.
+function(add_cpu_kernels name header)
+  set(sources attention.c elementwise.c matmul.c open.c pack.c product.c random.c sample.c)
+  list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
+  add_library(kernels_${name} OBJECT ${sources})
+  target_include_directories(kernels_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(kernels_${name} PRIVATE VECTOR_HEADER="${header}")
+  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  target_sources(lockstep_core PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+endfunction()

@@ -1,0 +1,53 @@
+// What the files of the CPU back end share.
+#pragma once
+
+#include "kernels/cpu/product.h"
+#include "kernels/kernels.h"
+
+enum { MATMUL_ROWS = 256 }; // in one task
+
+typedef struct {
+    float *wide_x; // matmul's x
+    char *scratch; // for each thread, scratch_bytes that any task may use
+    size_t scratch_bytes;
+    int *segment_starts; // attention's: one for each row, and one more
+    float *weights;      // sample's: a vocabulary for each of `sample_tasks`
+    int32_t *candidates; // the same
+    int sample_tasks;
+} Workspace;
+
+static inline void *thread_scratch(const Kernels *k, int thread) {
+    const Workspace *workspace = k->workspace;
+    return workspace->scratch + thread * workspace->scratch_bytes;
+}
+
+static inline Panels matrix_panels(Matrix matrix) {
+    return panels_at(matrix.data, matrix.format, matrix.rows, matrix.cols);
+}
+
+// Calls `task` for each row of `shape`, on several threads if there is enough to do.
+typedef void (*RowTask)(const void *context, int row);
+void for_each_row(const Kernels *k, Tensor shape, RowTask task, const void *context)
+    PER_ISA(for_each_row);
+
+// The four words of each of `count` blocks, from block `first` on.
+void random_words(uint32_t *words, RandomSource source, uint64_t first, int count)
+    PER_ISA(random_words);
+
+size_t attention_scratch_bytes(int head_size) PER_ISA(attention_scratch_bytes);
+
+// Declares cpu_NAME as the table's entry NAME.
+#define OPERATION(name) __typeof__(*((Kernels *)0)->name) cpu_##name PER_ISA(name)
+OPERATION(matrix_bytes);
+OPERATION(kv_page_bytes);
+OPERATION(pack);
+OPERATION(fill_normal);
+OPERATION(embed);
+OPERATION(add_norm);
+OPERATION(matmul);
+OPERATION(rope_store);
+OPERATION(attention);
+OPERATION(swiglu);
+OPERATION(select_rows);
+OPERATION(sample);
+#undef OPERATION

@@ -1,0 +1,104 @@
+// The operations that take a row at a time, as plain loops that the compiler vectorizes.
+#include "kernels/cpu/backend.h"
+#include "kernels/cpu/rows.h"
+
+enum { TASK_ELEMENTS = 1 << 15 };
+
+typedef struct {
+    RowTask task;
+    const void *context;
+    int rows, rows_per_task;
+} RowLoop;
+
+static void run_rows(const void *context, int index, int thread) {
+    (void)thread;
+    const RowLoop *loop = context;
+    int first = index * loop->rows_per_task;
+    for (int row = first; row < MIN(first + loop->rows_per_task, loop->rows); row++)
+        loop->task(loop->context, row);
+}
+
+void for_each_row(const Kernels *k, Tensor shape, RowTask task, const void *context) {
+    if (shape.cols == 0)
+        return;
+    RowLoop loop = {task, context, shape.rows, CEIL_DIV(TASK_ELEMENTS, shape.cols)};
+    threads_run(k->device->threads, CEIL_DIV(shape.rows, loop.rows_per_task), run_rows, &loop);
+}
+
+typedef struct {
+    Tensor normed, sum, residual, branch;
+    const float *weight;
+    float epsilon;
+} AddNorm;
+
+static float sum_of_squares(const float *values, int count) {
+    float total = 0;
+    for (int first = 0; first < count; first += SUM_BLOCK) {
+        _Alignas(Vector) float squares[SUM_BLOCK];
+        int length = MIN(SUM_BLOCK, count - first);
+        for (int i = 0; i < length; i++)
+            squares[i] = values[first + i] * values[first + i];
+        total += sum_block(squares, length);
+    }
+    return total;
+}
+
+static void add_rows(float *sum, const float *residual, const float *branch, int count) {
+    if (sum == residual) // the overlap test of the other loop would send this to scalar code
+        for (int i = 0; i < count; i++)
+            sum[i] += branch[i];
+    else
+        for (int i = 0; i < count; i++)
+            sum[i] = residual[i] + branch[i];
+}
+
+static void add_norm_row(const void *context, int row) {
+    const AddNorm *job = context;
+    int count = job->normed.cols;
+    const float *input = tensor_at(job->residual, row, 0), *weight = job->weight;
+    if (job->branch.data) {
+        float *sum = tensor_at(job->sum, row, 0);
+        add_rows(sum, input, tensor_at(job->branch, row, 0), count);
+        input = sum;
+    }
+    float scale = norm_scale(sum_of_squares(input, count), count, job->epsilon);
+    void *normed = tensor_at(job->normed, row, 0);
+    STORE_OPERANDS(normed, job->normed.format, i, count, input[i] * scale * weight[i]);
+}
+
+void cpu_add_norm(const Kernels *k, Tensor normed, Tensor sum, Tensor residual, Tensor branch,
+                  const float *weight, float epsilon) {
+    for_each_row(k, normed, add_norm_row,
+                 &(AddNorm){normed, sum, residual, branch, weight, epsilon});
+}
+
+typedef struct {
+    Tensor out, gate, up;
+} Swiglu;
+
+static void swiglu_row(const void *context, int row) {
+    const Swiglu *job = context;
+    const float *gate = tensor_at(job->gate, row, 0), *up = tensor_at(job->up, row, 0);
+    void *out = tensor_at(job->out, row, 0);
+    int count = job->out.cols;
+    STORE_OPERANDS(out, job->out.format, i, count, swiglu_value(gate[i], up[i]));
+}
+
+void cpu_swiglu(const Kernels *k, Tensor out, Tensor gate, Tensor up) {
+    for_each_row(k, out, swiglu_row, &(Swiglu){out, gate, up});
+}
+
+typedef struct {
+    Tensor out, source;
+    const int32_t *indices;
+} Selection;
+
+static void select_row(const void *context, int row) {
+    const Selection *job = context;
+    memcpy(tensor_at(job->out, row, 0), tensor_at(job->source, job->indices[row], 0),
+           tensor_row_bytes(job->out));
+}
+
+void cpu_select_rows(const Kernels *k, Tensor out, Tensor source, const int32_t *indices) {
+    for_each_row(k, out, select_row, &(Selection){out, source, indices});
+}

@@ -1,0 +1,79 @@
+// The one matrix product under matmul and attention, on one thread, and its operands' layouts.
+#pragma once
+
+#include "base/numbers.h"
+#include "kernels/arithmetic.h"
+#include "kernels/cpu/vector.h"
+
+enum {
+    PANEL = 2 * LANES,   // outputs that are stored together
+    PRODUCT_WIDTH = 128, // the most outputs of a product, and the stride of its sums
+};
+
+// The operand whose outputs lie across vector lanes, as [panel][input / 2][PANEL][input % 2] in
+// bf16 and [panel][input][PANEL] in f32. Outputs and inputs are padded to whole panels and pairs.
+typedef struct {
+    char *data;
+    Format format;
+    int outputs, inputs;
+    size_t panel_bytes;
+} Panels;
+
+// The operand that is broadcast, as f32 [input / DOT_BLOCK][row][DOT_BLOCK].
+typedef struct {
+    float *data;
+    int rows;
+    size_t block_stride;
+} WideRows;
+
+static inline size_t pair_bytes(Format format) {
+    return format_size(format) * 2 * PANEL;
+}
+
+static inline Panels panels_at(void *data, Format format, int outputs, int inputs) {
+    return (Panels){data, format, outputs, inputs, CEIL_DIV(inputs, 2) * pair_bytes(format)};
+}
+
+static inline size_t panels_bytes(Panels panels) {
+    return CEIL_DIV(panels.outputs, PANEL) * panels.panel_bytes;
+}
+
+// `first` is a multiple of PANEL.
+static inline Panels panels_slice(Panels panels, int first, int count) {
+    panels.data += first / PANEL * panels.panel_bytes;
+    panels.outputs = count;
+    return panels;
+}
+
+static inline void *panels_element(Panels panels, size_t output, size_t input) {
+    size_t lane = output % PANEL;
+    size_t offset = panels.format == FORMAT_F32 ? (input * PANEL + lane) * 4
+                                                : (input / 2 * PANEL + lane) * 4 + input % 2 * 2;
+    return panels.data + output / PANEL * panels.panel_bytes + offset;
+}
+
+static inline WideRows wide_rows_at(float *data, int rows) {
+    return (WideRows){data, rows, (size_t)rows * DOT_BLOCK};
+}
+
+static inline WideRows wide_rows_slice(WideRows x, int first, int count) {
+    return (WideRows){x.data + (size_t)first * DOT_BLOCK, count, x.block_stride};
+}
+
+// Round `count` values (at most DOT_BLOCK) to operands, from element (output, input) on: along
+// the inputs, starting at an even one, or across the outputs, which transposes.
+void pack_along(Panels to, int output, int input, const float *values, int count)
+    PER_ISA(pack_along);
+void pack_across(Panels to, int output, int input, const float *values, int count)
+    PER_ISA(pack_across);
+
+// Fills one row with `count` operands, and a zero after them if they are odd.
+void widen_row(WideRows to, int row, const void *from, Format format, int count) PER_ISA(widen_row);
+
+// sums[row * PRODUCT_WIDTH + output] = dot(w[output], x[row]), for all outputs of w's panels.
+// If the inputs are odd, the padding of both operands must be zero.
+void product(float *sums, WideRows x, Panels w) PER_ISA(product);
+
+// The same for one block of inputs, of which each row sees only the first depths[row]. The rest of
+// either operand may hold any bits. Depths ascend, and it is fastest if they do so slowly.
+void product_ragged(float *sums, WideRows x, Panels w, const int *depths) PER_ISA(product_ragged);

@@ -1,0 +1,36 @@
+// The instruction set that this folder is being compiled for. Its header gives:
+//   ISA_NAME, ISA_OPEN   its name, and its function in kernels/backends.h
+//   Vector, LANES        a register of floats, and how many it holds
+//   TILE_ROWS            the rows of two Vectors each that leave four registers free
+//   vector_broadcast(x), vector_fma(a, b, c)
+#pragma once
+
+#include VECTOR_HEADER
+
+#include <stdint.h>
+#include <string.h>
+
+// Gives a function a linker name of its own for each instruction set.
+#define PER_ISA(name) __asm__(ISA_NAME "_" #name)
+
+// For a function whose constant arguments must shape its code.
+#define TEMPLATE static inline __attribute__((always_inline))
+
+// For a loop over registers.
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 32")
+#endif
+
+typedef uint32_t VectorBits __attribute__((vector_size(sizeof(Vector))));
+
+TEMPLATE Vector vector_load(const void *from) {
+    Vector vector;
+    memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
+TEMPLATE void vector_store(void *to, Vector vector) {
+    memcpy(to, &vector, sizeof vector);
+}

@@ -1,0 +1,4 @@
+# isa_available must check every extension that is named here.
+add_cpu_kernels(avx2 kernels/x86/avx2.h -mavx2 -mfma -mtune=haswell)
+add_cpu_kernels(avx512 kernels/x86/avx512.h -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma
+                -mtune=skylake-avx512 -mprefer-vector-width=512)

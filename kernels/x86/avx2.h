@@ -1,0 +1,14 @@
+// AVX2 with FMA, as kernels/cpu/vector.h wants it.
+#pragma once
+
+#include <immintrin.h>
+
+#define ISA_NAME "avx2"
+#define ISA_OPEN avx2_open
+
+enum { LANES = 8, TILE_ROWS = 6 };
+
+typedef __m256 Vector;
+
+#define vector_broadcast _mm256_set1_ps
+#define vector_fma _mm256_fmadd_ps

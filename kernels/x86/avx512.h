@@ -1,0 +1,14 @@
+// AVX-512 (F, BW, DQ and VL), as kernels/cpu/vector.h wants it.
+#pragma once
+
+#include <immintrin.h>
+
+#define ISA_NAME "avx512"
+#define ISA_OPEN avx512_open
+
+enum { LANES = 16, TILE_ROWS = 12 };
+
+typedef __m512 Vector;
+
+#define vector_broadcast _mm512_set1_ps
+#define vector_fma _mm512_fmadd_ps
