@@ -1,5 +1,2 @@
 add_executable(kernel_speed bandwidth.c kernel_speed.c)
 target_link_libraries(kernel_speed PRIVATE lockstep_core)
-if(LOCKSTEP_HAS_CUDA)
-  target_sources(kernel_speed PRIVATE bandwidth_cuda.cu)
-endif()

@@ -45,22 +45,24 @@ static double best_cpu_seconds(Device *device, char *memory, size_t bytes) {
     return best;
 }
 
-static bool best_seconds(Device *device, char *memory, size_t bytes, double *best, Error *error) {
-#if LOCKSTEP_HAS_CUDA
-    if (device->kind == DEVICE_CUDA) {
-        *best = 1e9;
-        for (int repeat = 0; repeat < REPEATS; repeat++) {
-            double start = clock_seconds();
-            for (int i = 0; i < REPEATS; i++)
-                read_on_gpu(device, memory, bytes);
-            TRY(device_finish(device, 60, error));
-            double seconds = (clock_seconds() - start) / REPEATS;
-            *best = MIN(*best, seconds);
-        }
-        return true;
+// Copying one half over the other reads or writes every byte once.
+static bool best_gpu_seconds(Device *device, char *memory, size_t bytes, double *best,
+                             Error *error) {
+    *best = 1e9;
+    for (int repeat = 0; repeat < REPEATS; repeat++) {
+        double start = clock_seconds();
+        for (int i = 0; i < REPEATS; i++)
+            device_copy_bytes(device, memory, memory + bytes / 2, bytes / 2);
+        TRY(device_finish(device, 60, error));
+        double seconds = (clock_seconds() - start) / REPEATS;
+        *best = MIN(*best, seconds);
     }
-#endif
-    (void)error;
+    return true;
+}
+
+static bool best_seconds(Device *device, char *memory, size_t bytes, double *best, Error *error) {
+    if (device->kind == DEVICE_CUDA)
+        return best_gpu_seconds(device, memory, bytes, best, error);
     *best = best_cpu_seconds(device, memory, bytes);
     return true;
 }

@@ -3,8 +3,6 @@
 
 #include "device/device.h"
 
-// The best of several plain read loops, in bytes a second.
+// In bytes a second: on a CPU the best of several plain read loops, and on a GPU the bytes that a
+// large copy reads and writes.
 bool measure_bandwidth(Device *device, double *bytes_per_second, Error *error);
-
-// Issues one read of `bytes`, a multiple of 1 MiB.
-void read_on_gpu(Device *device, void *memory, size_t bytes);
