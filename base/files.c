@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utf8proc.h>
@@ -146,27 +147,66 @@ bool file_read_at(const File *file, uint64_t offset, void *bytes, size_t size, E
 struct Draft {
     File file; // under its final path
     const char *temporary_path;
+    bool has_name; // it exists at `temporary_path`
 };
 
 static void discard_draft(void *resource) {
     Draft *draft = resource;
     close(draft->file.descriptor);
-    if (draft->temporary_path)
+    if (draft->has_name)
         unlink(draft->temporary_path);
+}
+
+// A file with no name vanishes even if the process is killed. Not every file system has them, and
+// naming one later takes /proc.
+static int open_unnamed_beside(const char *path) {
+    char folder[PATH_MAX];
+    const char *slash = strrchr(path, '/');
+    snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash - path) + 1 : 0, path);
+    return path_is_folder("/proc/self/fd") ? open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666)
+                                           : -1;
+}
+
+static bool give_name(Draft *draft) {
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", draft->file.descriptor);
+    if (!draft->has_name) {
+        unlink(draft->temporary_path);
+        draft->has_name =
+            linkat(AT_FDCWD, link, AT_FDCWD, draft->temporary_path, AT_SYMLINK_FOLLOW) == 0;
+    }
+    return draft->has_name;
 }
 
 bool draft_open(Arena *arena, const char *path, Draft **out, Error *error) {
     struct stat status;
+    if (!*path)
+        return BAD_INPUT(error, "cannot write a file whose name is empty");
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return BAD_INPUT(error, "cannot write %s: it exists and is not a regular file", path);
+    // Renaming would replace a link, such as /dev/stdout, and not the file that it leads to.
+    char target[PATH_MAX];
+    if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode)) {
+        if (!realpath(path, target))
+            return BAD_INPUT(error, "cannot follow the link %s: %s", path, strerror(errno));
+        path = target;
+    }
     Draft *draft;
     TRY(ALLOC(arena, draft, 1, error));
     TRY(draft->file.path = arena_printf(arena, error, "%s", path));
     TRY(draft->temporary_path = arena_printf(arena, error, "%s.%d.part", path, (int)getpid()));
+    // Creating the name finds a bad one before the work, and serves where a draft must have one.
     draft->file.descriptor =
         open(draft->temporary_path, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
     if (draft->file.descriptor < 0)
         return BAD_INPUT(error, "cannot write %s: %s", path, strerror(errno));
+    draft->has_name = true;
+    int unnamed = open_unnamed_beside(path);
+    if (unnamed >= 0) {
+        discard_draft(draft);
+        draft->file.descriptor = unnamed;
+        draft->has_name = false;
+    }
     *out = draft;
     return arena_own(arena, discard_draft, draft, error);
 }
@@ -188,9 +228,9 @@ bool draft_read_at(Draft *draft, uint64_t offset, void *bytes, size_t size, Erro
 
 bool draft_commit(Draft *draft, uint64_t size, Error *error) {
     int descriptor = draft->file.descriptor;
-    if (ftruncate(descriptor, (off_t)size) != 0 || fsync(descriptor) != 0 ||
+    if (ftruncate(descriptor, (off_t)size) != 0 || fsync(descriptor) != 0 || !give_name(draft) ||
         rename(draft->temporary_path, draft->file.path) != 0)
         return BROKEN(error, "cannot write %s: %s", draft->file.path, strerror(errno));
-    draft->temporary_path = NULL;
+    draft->has_name = false;
     return true;
 }
