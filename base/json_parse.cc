@@ -67,6 +67,9 @@ bool json_parse(Arena *arena, Text text, const Value **root, Error *error) try {
         throw std::bad_alloc();
     if (code == simdjson::NUMBER_ERROR)
         return BAD_INPUT(error, "not valid JSON: a number is malformed or needs over 64 bits");
+    if (code == simdjson::TAPE_ERROR)
+        return BAD_INPUT(error, "not valid JSON: check brackets, commas and quotes; comments, "
+                                "trailing commas and NaN are not allowed");
     if (code != simdjson::SUCCESS)
         return BAD_INPUT(error, "not valid JSON: %s", simdjson::error_message(code));
     ValueBuilder builder(arena, error);

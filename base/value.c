@@ -37,6 +37,12 @@ bool value_expect(const Value *value, const char *name, ValueKind kind, Error *e
 }
 
 bool value_to_int(const Value *value, const char *name, int low, int high, int *out, Error *error) {
+    // pandas writes 2.0 for an integer in a column that has gaps.
+    if (value && value->kind == VALUE_REAL && value->real >= low && value->real <= high &&
+        value->real == (int)value->real) {
+        *out = (int)value->real;
+        return true;
+    }
     TRY(value_expect(value, name, VALUE_INTEGER, error));
     double number = value->negative ? -(double)value->magnitude : (double)value->magnitude;
     if (number < low || number > high)

@@ -1,5 +1,7 @@
 #include "cli/command.h"
 
+#include "parallel/agreement.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -25,6 +27,8 @@ static bool print_help(Invocation *invocation, const OptionGroup *groups, Error 
 
 bool parse_arguments(Invocation *invocation, const OptionGroup *groups, OptionList *operands,
                      Error *error) {
+    // A rank that only printed help would leave the others waiting.
+    TRY(agree_on(invocation->world, error, "--help", wants_help(invocation) ? "on" : "off"));
     if (wants_help(invocation)) {
         invocation->showed_help = print_help(invocation, groups, error);
         return false;

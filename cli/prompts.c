@@ -134,13 +134,14 @@ static bool read_id(const Reader *reader, const Value *id, Text *json) {
     return buffer_check(out, reader->error);
 }
 
-static bool read_request(const Reader *reader, Text json) {
+static bool read_request(const Reader *reader, Text json, const char *origin) {
     Error *error = reader->error;
-    Request request = {.sampling = reader->rules.sampling};
+    Request request = {.sampling = reader->rules.sampling, .origin = origin};
     int samples = reader->rules.samples;
     const Value *line;
-    TRY(json_parse(reader->arena, json, &line, error) &&
-        value_expect(line, "a request", VALUE_TABLE, error) && check_keys(line, error) &&
+    if (!json_parse(reader->arena, json, &line, error))
+        return IN_CONTEXT(error, "expected one whole {\"prompt\": ...} on each line");
+    TRY(value_expect(line, "a request", VALUE_TABLE, error) && check_keys(line, error) &&
         read_sampling(line, &request.sampling, error) &&
         field_int(line, "n", 1, MOST_SAMPLES, &samples, error) &&
         read_id(reader, value_find(line, "id"), &request.id));
@@ -159,8 +160,13 @@ static bool read_request_file(const Reader *reader, const char *path) {
     size_t size_before = reader->requests->size;
     for (int number = 1; rest.size > 0; number++) {
         Text line = text_take_line(&rest);
-        if (!text_is_blank(line) && !read_request(reader, line))
-            return IN_CONTEXT(reader->error, "%s, line %d", path, number);
+        if (text_is_blank(line))
+            continue;
+        const char *origin =
+            arena_printf(reader->arena, reader->error, "%s, line %d", path, number);
+        TRY(origin);
+        if (!read_request(reader, line, origin))
+            return IN_CONTEXT(reader->error, "%s", origin);
     }
     return reader->requests->size > size_before ||
            BAD_INPUT(reader->error, "%s holds no requests", path);
@@ -171,11 +177,14 @@ static bool read_flag(const Reader *reader, struct OptionUse use) {
         return read_request_file(reader, use.value);
     Request request = {.sampling = reader->rules.sampling};
     Text text = text_of(use.value);
-    if (strcmp(use.name, "prompt-file") == 0)
-        TRY(file_read_text(reader->arena, use.value, &text, reader->error));
+    bool is_file = strcmp(use.name, "prompt-file") == 0;
+    TRY(request.origin = is_file ? use.value
+                                 : arena_printf(reader->arena, reader->error, "--%s (request %zu)",
+                                                use.name, reader->requests->size / sizeof request));
+    TRY(!is_file || file_read_text(reader->arena, use.value, &text, reader->error));
     if (strcmp(use.name, "prompt-ids") == 0 ? !parse_ids(reader, use.value, &request)
                                             : !encode(reader, text, &request))
-        return IN_CONTEXT(reader->error, "--%s", use.name);
+        return IN_CONTEXT(reader->error, "%s", request.origin);
     return add_samples(reader, request, reader->rules.samples);
 }
 

@@ -23,10 +23,11 @@ RandomSource request_random_source(const Request *request) {
 
 static bool check_prompt(TokenIds prompt, const ModelConfig *config, Error *error) {
     if (prompt.count == 0)
-        return BAD_INPUT(error, "it is empty, and the model has no BOS token to start from");
+        return BAD_INPUT(error,
+                         "the prompt is empty, and the model has no BOS token to start from");
     if (prompt.count > (size_t)config->context)
-        return BAD_INPUT(error, "it has %zu tokens, and the model's context holds %d", prompt.count,
-                         config->context);
+        return BAD_INPUT(error, "the prompt has %zu tokens, and the model's context holds %d",
+                         prompt.count, config->context);
     for (size_t i = 0; i < prompt.count; i++)
         if (prompt.ids[i] < 0 || prompt.ids[i] >= config->shape.vocabulary)
             return BAD_INPUT(error, "the token id %d is outside the model's vocabulary of %d",
@@ -35,9 +36,12 @@ static bool check_prompt(TokenIds prompt, const ModelConfig *config, Error *erro
 }
 
 bool workload_check(const Workload *workload, const ModelConfig *config, Error *error) {
-    for (int i = 0; i < workload->count; i++)
-        if (!check_prompt(workload->requests[i].prompt, config, error))
-            return IN_CONTEXT(error, "the prompt of response %d", i);
+    for (int i = 0; i < workload->count; i++) {
+        const Request *request = &workload->requests[i];
+        if (!check_prompt(request->prompt, config, error))
+            return request->origin ? IN_CONTEXT(error, "%s", request->origin)
+                                   : IN_CONTEXT(error, "request %d", i);
+    }
     return true;
 }
 

@@ -16,6 +16,7 @@ typedef struct {
     Text id;    // the user's, as JSON; empty if none
     int sample; // which of the prompt's samples this is
     Sampling sampling;
+    const char *origin; // where the user gave it, for errors; may be NULL
 } Request;
 
 typedef struct {
