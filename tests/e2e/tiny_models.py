@@ -107,7 +107,8 @@ def write_scripted(folder, logits_after, **changes):
     states = 64
     vocabulary = len(next(iter(logits_after.values())))
     changes |= {"vocab_size": vocabulary, "hidden_size": states}
-    changes |= {"num_hidden_layers": 1, "rms_norm_eps": 0}
+    changes |= {"num_hidden_layers": 1, "rms_norm_eps": 0, "intermediate_size": 1}
+    changes |= {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 2}
     weights = {
         name: Weight(shape, array("f", [0]) * math.prod(shape))
         for name, shape in weight_shapes(CONFIG | changes).items()
