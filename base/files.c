@@ -51,10 +51,10 @@ static void close_file(void *file) {
     close(((File *)file)->descriptor);
 }
 
-static bool open_for_reading(Arena *arena, const char *path, int flags, File **out, Error *error) {
+bool file_open_with(Arena *arena, const char *path, int flags, File **out, Error *error) {
     File *file;
     TRY(ALLOC(arena, file, 1, error) && (file->path = arena_printf(arena, error, "%s", path)));
-    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | flags);
+    file->descriptor = open(path, O_CLOEXEC | flags, 0666);
     if (file->descriptor < 0)
         return BAD_INPUT(error, "cannot open %s: %s", path, strerror(errno));
     *out = file;
@@ -64,7 +64,7 @@ static bool open_for_reading(Arena *arena, const char *path, int flags, File **o
 bool file_read(Arena *arena, const char *path, Text *contents, Error *error) {
     File *file;
     Buffer *buffer = buffer_new(arena, error);
-    TRY(buffer && open_for_reading(arena, path, 0, &file, error));
+    TRY(buffer && file_open_with(arena, path, O_RDONLY, &file, error));
     for (;;) {
         buffer_reserve(buffer, 1 << 16);
         TRY(buffer_check(buffer, error));
@@ -122,7 +122,7 @@ bool file_read_text(Arena *arena, const char *path, Text *contents, Error *error
 
 bool file_open(Arena *arena, const char *path, File **file, Error *error) {
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    TRY(open_for_reading(arena, path, O_NONBLOCK, file, error));
+    TRY(file_open_with(arena, path, O_RDONLY | O_NONBLOCK, file, error));
     struct stat status;
     if (fstat((*file)->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
         return BAD_INPUT(error, "%s is not a regular file", path);
@@ -142,6 +142,23 @@ bool file_read_at(const File *file, uint64_t offset, void *bytes, size_t size, E
         done += got > 0 ? (size_t)got : 0;
     }
     return true;
+}
+
+bool file_write_at(const File *file, uint64_t offset, const void *bytes, size_t size,
+                   Error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t put = pwrite(file->descriptor, (const char *)bytes + done, size - done,
+                             (off_t)(offset + done));
+        if (put < 0 && errno != EINTR)
+            return BROKEN(error, "cannot write %s: %s", file->path, strerror(errno));
+        done += put > 0 ? (size_t)put : 0;
+    }
+    return true;
+}
+
+bool file_sync(const File *file, Error *error) {
+    return fsync(file->descriptor) == 0 ||
+           BROKEN(error, "cannot write %s: %s", file->path, strerror(errno));
 }
 
 struct Draft {
@@ -212,14 +229,7 @@ bool draft_open(Arena *arena, const char *path, Draft **out, Error *error) {
 }
 
 bool draft_write_at(Draft *draft, uint64_t offset, const void *bytes, size_t size, Error *error) {
-    for (size_t done = 0; done < size;) {
-        ssize_t put = pwrite(draft->file.descriptor, (const char *)bytes + done, size - done,
-                             (off_t)(offset + done));
-        if (put < 0 && errno != EINTR)
-            return BROKEN(error, "cannot write %s: %s", draft->file.path, strerror(errno));
-        done += put > 0 ? (size_t)put : 0;
-    }
-    return true;
+    return file_write_at(&draft->file, offset, bytes, size, error);
 }
 
 bool draft_read_at(Draft *draft, uint64_t offset, void *bytes, size_t size, Error *error) {

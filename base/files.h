@@ -31,6 +31,11 @@ typedef struct {
 bool file_open(Arena *arena, const char *path, File **file, Error *error);
 bool file_read_at(const File *file, uint64_t offset, void *bytes, size_t size, Error *error);
 
+// Opens anything, with the flags of open(2). It sets neither `size` nor `identity`.
+bool file_open_with(Arena *arena, const char *path, int flags, File **file, Error *error);
+bool file_write_at(const File *file, uint64_t offset, const void *bytes, size_t size, Error *error);
+bool file_sync(const File *file, Error *error);
+
 // A file that replaces `path` whole at draft_commit, and vanishes if the arena is released first.
 typedef struct Draft Draft;
 

@@ -1,6 +1,7 @@
 #include "base/options.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -114,17 +115,47 @@ static Match find_option(const OptionGroup *groups, Text name, Nearest *nearest)
     return (Match){0};
 }
 
-static bool append_use(Arena *arena, OptionList *list, int capacity, const char *name,
-                       const char *value, Error *error) {
-    TRY(list->uses || ALLOC(arena, list->uses, capacity, error));
+static bool append_use(Arena *arena, OptionList *list, const char *name, const char *value,
+                       Error *error) {
+    if ((list->count & (list->count - 1)) == 0) { // full at each power of two
+        struct OptionUse *uses;
+        TRY(ALLOC(arena, uses, 2 * (size_t)list->count + 1, error));
+        for (int i = 0; i < list->count; i++)
+            uses[i] = list->uses[i];
+        list->uses = uses;
+    }
     list->uses[list->count++] = (struct OptionUse){name, value};
     return true;
+}
+
+static bool apply(Arena *arena, Match match, const char *label, const char *text, Error *error) {
+    if (match.option->kind != OPTION_LIST)
+        return option_set(match.option, match.values, label, text, error);
+    return append_use(arena, (OptionList *)((char *)match.values + match.option->offset),
+                      match.option->name, text, error);
+}
+
+static bool is_flag(const Option *option) {
+    return option->kind == OPTION_FLAG || (option->kind == OPTION_LIST && !option->placeholder);
+}
+
+// torchtitan turns the flag --section.key off with --section.no_key.
+static Match find_negated(const OptionGroup *groups, Text name) {
+    const char *dot = memrchr(name.data, '.', name.size);
+    int section = dot ? (int)(dot + 1 - name.data) : 0, key = (int)name.size - section - 3;
+    if (!dot || key <= 0 || !same_name((Text){dot + 1, 3}, text_of("no_")))
+        return (Match){0};
+    char plain[128];
+    snprintf(plain, sizeof plain, "%.*s%.*s", section, name.data, key, dot + 4);
+    Match match = find_option(groups, text_of(plain), &(Nearest){0});
+    return match.option && is_flag(match.option) ? match : (Match){0};
 }
 
 // Reads the flag at arguments[*index], and its value if that is the next argument.
 static bool parse_flag(Arena *arena, const OptionGroup *groups, int count, char **arguments,
                        int *index, Error *error) {
-    const char *argument = arguments[*index];
+    const char *argument = arguments[*index],
+               *next = *index + 1 < count ? arguments[*index + 1] : "--";
     const char *start = argument + strspn(argument, "-");
     Text name = {start, strcspn(start, "=")};
     const char *text = start[name.size] ? start + name.size + 1 : NULL;
@@ -132,23 +163,59 @@ static bool parse_flag(Arena *arena, const OptionGroup *groups, int count, char 
     TRY(label);
     Nearest nearest = {.wanted = name};
     Match match = find_option(groups, name, &nearest);
+    if (!match.option && !text && (match = find_negated(groups, name)).option)
+        text = "false";
     if (!match.option && !nearest.best)
         return BAD_INPUT(error, "unknown flag %s; this command takes none", label);
     if (!match.option || start != argument + 2)
         return BAD_INPUT(error, "unknown flag %s; the nearest is --%s", label,
                          match.option ? match.option->name : nearest.best);
-    if (!text && match.option->kind == OPTION_FLAG)
+    if (!text && is_flag(match.option) && strcasecmp(next, "true") != 0 &&
+        strcasecmp(next, "false") != 0)
         text = "true";
-    if (!text) {
-        if (*index + 1 == count || strncmp(arguments[*index + 1], "--", 2) == 0)
-            return BAD_INPUT(error, "%s needs a value (write %s=VALUE if it starts with --)", label,
-                             label);
-        text = arguments[++*index];
+    if (!text && strncmp(next, "--", 2) == 0)
+        return BAD_INPUT(error, "%s needs a value (write %s=VALUE if it starts with --)", label,
+                         label);
+    return apply(arena, match, label, text ? text : arguments[++*index], error);
+}
+
+static void write_value(Buffer *out, const Value *value) {
+    if (value->kind == VALUE_BOOL)
+        buffer_printf(out, value->flag ? "true" : "false");
+    if (value->kind == VALUE_INTEGER)
+        buffer_printf(out, "%s%" PRIu64, value->negative ? "-" : "", value->magnitude);
+    if (value->kind == VALUE_REAL)
+        buffer_printf(out, "%.17g", value->real);
+    if (value->kind == VALUE_STRING)
+        buffer_append(out, value->text.data, value->text.size);
+    for (size_t i = 0; i < value->count; i++) {
+        buffer_printf(out, "%s", i ? "," : "");
+        write_value(out, &value->items[i]);
     }
-    if (match.option->kind == OPTION_LIST)
-        return append_use(arena, (OptionList *)((char *)match.values + match.option->offset), count,
-                          match.option->name, text, error);
-    return option_set(match.option, match.values, label, text, error);
+}
+
+static bool apply_tree(Arena *arena, const OptionGroup *groups, const char *name,
+                       const Value *value, Error *error) {
+    for (size_t i = 0; value->kind == VALUE_TABLE && i < value->count; i++) {
+        const Value *member = &value->items[i];
+        const char *joined =
+            arena_printf(arena, error, "%s%s%s", name, *name ? "." : "", member->key.data);
+        TRY(joined && apply_tree(arena, groups, joined, member, error));
+    }
+    if (value->kind == VALUE_TABLE)
+        return true;
+    Nearest nearest = {.wanted = text_of(name)};
+    Match match = find_option(groups, nearest.wanted, &nearest);
+    if (!match.option)
+        return BAD_INPUT(error, "unknown key %s; the nearest is %s", name, nearest.best);
+    Buffer *text = buffer_new(arena, error);
+    TRY(text);
+    write_value(text, value);
+    return buffer_check(text, error) && apply(arena, match, name, buffer_text(text).data, error);
+}
+
+bool options_apply_tree(Arena *arena, const OptionGroup *groups, const Value *root, Error *error) {
+    return apply_tree(arena, groups, "", root, error);
 }
 
 bool options_parse(Arena *arena, const OptionGroup *groups, int count, char **arguments,
@@ -157,7 +224,7 @@ bool options_parse(Arena *arena, const OptionGroup *groups, int count, char **ar
         if (arguments[index][0] == '-')
             TRY(parse_flag(arena, groups, count, arguments, &index, error));
         else if (operands)
-            TRY(append_use(arena, operands, count, "", arguments[index], error));
+            TRY(append_use(arena, operands, "", arguments[index], error));
         else
             return BAD_INPUT(error, "unexpected argument '%s'; quote a value that has spaces",
                              arguments[index]);
@@ -165,23 +232,40 @@ bool options_parse(Arena *arena, const OptionGroup *groups, int count, char **ar
     return true;
 }
 
-// A default outside the option's range means "not set", which its help explains.
-static void write_default(Buffer *out, const Option *option, const void *value) {
+void option_format(const Option *option, const void *values, char *out, size_t capacity) {
+    const void *value = (const char *)values + option->offset;
+    *out = '\0';
+    if (option->kind == OPTION_FLAG)
+        snprintf(out, capacity, *(const bool *)value ? "true" : "false");
     if (option->kind == OPTION_INT && *(const int *)value >= option->low)
-        buffer_printf(out, " (default %d)", *(const int *)value);
+        snprintf(out, capacity, "%d", *(const int *)value);
     if (option->kind == OPTION_REAL && *(const double *)value >= option->low)
-        buffer_printf(out, " (default %g)", *(const double *)value);
+        snprintf(out, capacity, "%.15g", *(const double *)value);
+    if (option->kind == OPTION_SEED && ((const OptionalSeed *)value)->given)
+        snprintf(out, capacity, "%" PRIu64, ((const OptionalSeed *)value)->value);
     if (option->kind == OPTION_CHOICE && *(const int *)value >= 0)
-        buffer_printf(out, " (default %s)", option->choices[*(const int *)value]);
+        snprintf(out, capacity, "%s", option->choices[*(const int *)value]);
     if (option->kind == OPTION_STRING && *(const char *const *)value)
-        buffer_printf(out, " (default %s)", *(const char *const *)value);
+        snprintf(out, capacity, "%s", *(const char *const *)value);
+}
+
+void options_write_values(Buffer *out, const OptionGroup *group) {
+    for (const Option *option = group->options; option->name; option++) {
+        char value[1024];
+        option_format(option, group->values, value, sizeof value);
+        if (*value && option->help)
+            buffer_printf(out, "%s = %s\n", option->name, value);
+    }
 }
 
 void options_write_help(Buffer *out, const OptionGroup *groups) {
     enum { HELP_COLUMN = 28 };
     for (const OptionGroup *group = groups; group->title; group++) {
-        buffer_printf(out, "\n%s:\n", group->title);
+        if (*group->title)
+            buffer_printf(out, "\n%s:\n", group->title);
         for (const Option *option = group->options; option->name; option++) {
+            if (!option->help)
+                continue;
             char value[256];
             snprintf(value, sizeof value, "%s", option->placeholder ? option->placeholder : "");
             if (option->kind == OPTION_CHOICE)
@@ -192,7 +276,9 @@ void options_write_help(Buffer *out, const OptionGroup *groups) {
             bool wraps = used >= HELP_COLUMN - 1;
             buffer_printf(out, "%s%*s%s", wraps ? "\n" : "", HELP_COLUMN - (wraps ? 0 : used), "",
                           option->help);
-            write_default(out, option, (const char *)group->values + option->offset);
+            option_format(option, group->values, value, sizeof value);
+            if (*value && strcmp(value, "false") != 0)
+                buffer_printf(out, " (default %s)", value);
             buffer_printf(out, "\n");
         }
     }

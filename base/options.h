@@ -23,7 +23,7 @@ typedef enum {
     OPTION_SEED,   // OptionalSeed
     OPTION_STRING, // const char *
     OPTION_CHOICE, // int: an index into `choices`
-    OPTION_LIST,   // OptionList
+    OPTION_LIST,   // OptionList; without a placeholder it is a flag, listed as "true" or "false"
 } OptionKind;
 
 typedef struct {
@@ -31,7 +31,7 @@ typedef struct {
     OptionKind kind;
     size_t offset;           // of the value in its group's struct
     const char *placeholder; // for the value, in help
-    const char *help;
+    const char *help;        // NULL hides the option
     double low, high;
     const char *const *choices; // ends with NULL
     const char *aliases;        // other names, separated by spaces
@@ -48,9 +48,19 @@ typedef struct {
 bool options_parse(Arena *arena, const OptionGroup *groups, int count, char **arguments,
                    OptionList *operands, Error *error);
 
+// Sets options from a tree whose nested keys, joined by dots, are their names. A list becomes its
+// items joined by commas.
+bool options_apply_tree(Arena *arena, const OptionGroup *groups, const Value *root, Error *error);
+
+// Appends a line `name = value` for each visible option of a group that has a value.
+void options_write_values(Buffer *out, const OptionGroup *group);
+
 // Sets one option from its text; `label` names it in errors.
 bool option_set(const Option *option, void *values, const char *label, const char *text,
                 Error *error);
+
+// Empty for a value that is not set: a NULL string, or a number below the option's range.
+void option_format(const Option *option, const void *values, char *out, size_t capacity);
 
 void options_write_help(Buffer *out, const OptionGroup *groups);
 

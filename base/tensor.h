@@ -22,6 +22,16 @@ static inline int range_size(Range range) {
     return range.end - range.begin;
 }
 
+// The part that two ranges have in common; it is empty, and within `a`, if there is none.
+static inline Range range_overlap(Range a, Range b) {
+    Range overlap = a;
+    if (b.begin > a.begin)
+        overlap.begin = b.begin < a.end ? b.begin : a.end;
+    if (b.end < a.end)
+        overlap.end = b.end > overlap.begin ? b.end : overlap.begin;
+    return overlap;
+}
+
 static inline size_t format_size(Format format) {
     return format == FORMAT_F32 ? 4 : 2;
 }

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 struct Trace {
-    const char *path;
+    const char *path, *values_path;
     FILE *file;
     Buffer *line;
 };
@@ -18,8 +18,9 @@ static void close_trace(void *file) {
     fclose(file);
 }
 
-static char *rank_path(Arena *arena, const char *folder, int rank, Error *error) {
-    return arena_printf(arena, error, "%s/rank-%d.jsonl", folder, rank);
+static bool name_files(Arena *arena, const char *folder, int rank, Trace *trace, Error *error) {
+    return (trace->path = arena_printf(arena, error, "%s/rank-%d.jsonl", folder, rank)) &&
+           (trace->values_path = arena_printf(arena, error, "%s/values-%d.bin", folder, rank));
 }
 
 static void end_line(Trace *trace) {
@@ -33,16 +34,18 @@ bool trace_open(Arena *arena, const char *folder, int rank, int world_size, Text
                 Trace **out, Error *error) {
     Trace *trace;
     TRY(folder_create(folder, error) && ALLOC(arena, trace, 1, error));
-    TRY(trace->path = rank_path(arena, folder, rank, error));
+    TRY(name_files(arena, folder, rank, trace, error));
+    unlink(trace->values_path);
     TRY(trace->line = buffer_new(arena, error));
     trace->file = fopen(trace->path, "we");
     if (!trace->file)
         return BAD_INPUT(error, "cannot write %s: %s", trace->path, strerror(errno));
     TRY(arena_own(arena, close_trace, trace->file, error));
     for (int stale = world_size; rank == 0; stale++) {
-        const char *path = rank_path(arena, folder, stale, error);
-        TRY(path);
-        if (unlink(path) != 0)
+        Trace old;
+        TRY(name_files(arena, folder, stale, &old, error));
+        unlink(old.values_path);
+        if (unlink(old.path) != 0)
             break;
     }
     buffer_printf(trace->line, "{\"format\": %d, \"rank\": %d, \"world_size\": %d", TRACE_FORMAT,
@@ -76,6 +79,34 @@ void trace_token(Trace *trace, RecordKey key, int32_t token, Text text) {
         json_write_string(trace->line, text);
     }
     end_line(trace);
+}
+
+void trace_number(Trace *trace, RecordKey key, float number) {
+    if (!trace)
+        return;
+    uint32_t bits = 0x7fc00000;
+    if (number == number)
+        memcpy(&bits, &number, sizeof bits);
+    start_record(trace, key);
+    buffer_printf(trace->line, "\"digest\": \"%08x\", \"value\": ", bits);
+    json_write_float(trace->line, number);
+    end_line(trace);
+}
+
+bool trace_values(Trace *trace, Tensor piece, int first_row, int first_col, Error *error) {
+    FILE *file = fopen(trace->values_path, "ae");
+    bool written = file != NULL;
+    if (file) {
+        fprintf(file,
+                "{\"dtype\": \"%s\", \"first_row\": %d, \"rows\": %d, \"first_col\": %d, \"cols\": "
+                "%d}\n",
+                piece.format == FORMAT_F32 ? "f32" : "bf16", first_row, piece.rows, first_col,
+                piece.cols);
+        written = fwrite(piece.data, tensor_row_bytes(piece), (size_t)piece.rows, file) ==
+                  (size_t)piece.rows;
+        written &= fclose(file) == 0;
+    }
+    return written || BROKEN(error, "cannot write %s: %s", trace->values_path, strerror(errno));
 }
 
 bool trace_flush(Trace *trace, Error *error) {

@@ -1,6 +1,7 @@
 // Writes one rank's trace, DIR/rank-R.jsonl. docs/formats.md has the format.
 #pragma once
 
+#include "base/tensor.h"
 #include "base/text.h"
 
 #include <stdint.h>
@@ -25,7 +26,11 @@ bool trace_open(Arena *arena, const char *folder, int rank, int world_size, Text
 // A NULL trace takes anything and writes nothing. A failed write surfaces at the next flush.
 void trace_digest(Trace *trace, RecordKey key, uint64_t digest);
 void trace_token(Trace *trace, RecordKey key, int32_t token, Text text);
+void trace_number(Trace *trace, RecordKey key, float number);
 bool trace_flush(Trace *trace, Error *error);
+
+// Adds a piece of a tensor, from a dense host tensor, to DIR/values-R.bin.
+bool trace_values(Trace *trace, Tensor piece, int first_row, int first_col, Error *error);
 
 // Writes the end line, which only a run that succeeded has.
 bool trace_finish(Trace *trace, Error *error);

@@ -23,7 +23,7 @@ struct Command {
     bool (*run)(Invocation *invocation, Error *error);
 };
 
-extern const Command generate_command, score_command, tokenize_command, info_command;
+extern const Command generate_command, score_command, train_command, tokenize_command, info_command;
 
 // Collective. Parses the arguments. After --help it sets `showed_help` and returns false, which
 // ends the command as a success.

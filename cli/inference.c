@@ -1,6 +1,9 @@
 #include "cli/inference.h"
 
 #include "base/files.h"
+#include "cli/score_trainer.h"
+#include "model/job_config.h"
+#include "parallel/agreement.h"
 
 const Option model_option_table[] = {
     {"model", OPTION_STRING, offsetof(ModelOptions, model), "MODEL",
@@ -22,19 +25,22 @@ const Option engine_option_table[] = {
     {0},
 };
 
+// A model that is named keeps its own tokenizer, if it has one.
 static bool apply_job_config(Invocation *invocation, ModelOptions *options, Error *error) {
-    Text text, flavor = text_of("debugmodel"), assets = {0};
-    const Value *root;
-    TRY(file_read_text(invocation->arena, options->job_config, &text, error));
-    if (!toml_parse(invocation->arena, text, &root, error) ||
-        !field_text(value_find(root, "model"), "flavor", &flavor, error) ||
-        !field_text(value_find(root, "model"), "tokenizer_path", &assets, error) ||
-        !field_text(value_find(root, "model"), "hf_assets_path", &assets, error))
-        return IN_CONTEXT(error, "%s", options->job_config);
-    if (!options->tokenizer && assets.data && path_exists(assets.data))
-        options->tokenizer = assets.data;
-    return options->model ||
-           (options->model = arena_printf(invocation->arena, error, "random:%s", flavor.data));
+    JobConfig job;
+    TRY(job_config_read(invocation->arena, options->job_config, &job, error));
+    const char *model = options->model;
+    if (!options->tokenizer && job.assets_path && !(model && tokenizer_in_folder(model))) {
+        if (path_exists(job.assets_path))
+            options->tokenizer = job.assets_path;
+        else
+            notice(invocation->notices, "the tokenizer that %s names (%s) is not here",
+                   options->job_config, job.assets_path);
+        if (!options->tokenizer && !model)
+            options->tokenizer = BUILTIN_MODEL;
+    }
+    return model || (options->model =
+                         arena_printf(invocation->arena, error, RANDOM_PREFIX "%s", job.flavor));
 }
 
 bool model_options_complete(Invocation *invocation, ModelOptions *options, Error *error) {
@@ -59,10 +65,8 @@ static bool open_model(Invocation *invocation, Inference *inference, Error *erro
         source_open(invocation->arena, options->model, &inference->source, error) &&
         source_open_tokenizer(invocation->arena, options->model, options->tokenizer, &tokenizer,
                               error));
-    if (tokenizer && config->end_token_count == 0 && tokenizer_eos(tokenizer) >= 0)
-        config->end_tokens[config->end_token_count++] = tokenizer_eos(tokenizer);
-    if (tokenizer && config->begin_token < 0)
-        config->begin_token = tokenizer_bos(tokenizer);
+    if (tokenizer)
+        config_adopt_tokens(config, tokenizer_bos(tokenizer), tokenizer_eos(tokenizer));
     inference->engine =
         (Engine){&inference->runtime, &inference->source, tokenizer, &inference->workload};
     return true;
@@ -79,6 +83,8 @@ static bool read_workload(Invocation *invocation, Inference *inference, Error *e
     TRY(prompts_read(arena, inference->prompts, rules, workload, error) &&
         workload_check(workload, config, error) &&
         workload_find_twins(arena, workload, twins, error));
+    if (!workload->score || !inference->source.checkpoint)
+        runtime_announce_seed(&inference->runtime);
     if (twins[0] >= 0 && !workload->score)
         notice(
             invocation->notices,
@@ -93,13 +99,18 @@ static bool read_workload(Invocation *invocation, Inference *inference, Error *e
 bool inference_prepare(Invocation *invocation, Inference *inference, Error *error) {
     World *world = invocation->world;
     Runtime *runtime = &inference->runtime;
+    world_set_timeout(world, inference->runtime_options.timeout_seconds);
     return world_settle(world, open_model(invocation, inference, error), error) &&
            runtime_start(invocation->arena, world, inference->runtime_options,
                          strcmp(inference->source.name, BUILTIN_MODEL) == 0, invocation->notices,
                          runtime, error) &&
            world_settle(world, read_workload(invocation, inference, error), error) &&
            source_agree(world, &inference->source, runtime->determinism.seed, error) &&
-           engine_prepare(invocation->arena, &inference->engine, error);
+           agree_on(world, error, "--trainer", inference->through_trainer ? "on" : "off") &&
+           (inference->through_trainer
+                ? score_trainer_prepare(invocation->arena, &inference->engine, &inference->trainer,
+                                        error)
+                : engine_prepare(invocation->arena, &inference->engine, error));
 }
 
 typedef struct {
@@ -116,7 +127,10 @@ static bool save_logits(void *context, int request, const float *logits, Error *
 
 bool inference_run(Inference *inference, Listener listener, Error *error) {
     LogitsSaver saver = {inference->logits_file, listener};
-    return engine_run(&inference->engine, (Listener){save_logits, &saver}, error) &&
+    listener = (Listener){save_logits, &saver};
+    return (inference->trainer
+                ? score_trainer_run(&inference->engine, inference->trainer, listener, error)
+                : engine_run(&inference->engine, listener, error)) &&
            world_settle(inference->runtime.world,
                         !saver.file || logits_file_commit(saver.file, error), error) &&
            runtime_finish(&inference->runtime, error);

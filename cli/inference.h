@@ -5,6 +5,7 @@
 #include "cli/prompts.h"
 #include "generate/logits_file.h"
 #include "generate/result.h"
+#include "train/trainer.h"
 
 typedef struct {
     const char *model, *job_config, *tokenizer;
@@ -22,11 +23,13 @@ typedef struct {
     const char *logits_path;
     Sampling sampling; // all but the seed
     int samples;
+    bool through_trainer;
     Workload workload; // all but the requests
 
     Runtime runtime;
     ModelSource source;
     Engine engine;
+    Trainer *trainer;        // with --trainer, what runs the model in the engine's place
     LogitsFile *logits_file; // rank 0's, with --save-logits
 } Inference;
 

@@ -7,8 +7,8 @@
 #include <signal.h>
 #include <stdio.h>
 
-static const Command *const commands[] = {&generate_command, &score_command, &tokenize_command,
-                                          &info_command};
+static const Command *const commands[] = {&generate_command, &score_command, &train_command,
+                                          &tokenize_command, &info_command};
 
 static void print_notice(void *invocation, const char *message) {
     print_remark(invocation, "lockstep: %s", message);
@@ -54,7 +54,8 @@ static bool run(Invocation *invocation, int argc, char **argv, Error *error) {
         return print_overview(invocation, error);
     if (name && strcmp(name, "--version") == 0)
         return print_result(invocation, text_of("lockstep " LOCKSTEP_VERSION "\n"), error);
-    return world_settle(world, find_command(invocation, name, error), error) &&
+    bool found = find_command(invocation, name, error);
+    return world_settle(world, found, error) && found &&
            (invocation->command->run(invocation, error) || invocation->showed_help);
 }
 

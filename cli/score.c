@@ -1,12 +1,19 @@
 // lockstep score
 #include "cli/inference.h"
 
+static const Option score_option_table[] = {
+    {"trainer", OPTION_FLAG, offsetof(Inference, through_trainer), NULL,
+     "go through the trainer's weights and forward pass"},
+    {0},
+};
+
 static bool run_score(Invocation *invocation, Error *error) {
     Inference inference = inference_defaults();
     inference.workload.score = true;
     const OptionGroup groups[] = {
         {"Model", model_option_table, &inference.model_options},
         {"Prompts", prompt_option_table, &inference.prompts},
+        {"Scoring", score_option_table, &inference},
         {"Engine", engine_option_table, &inference},
         {"Ranks and arithmetic", runtime_option_table, &inference.runtime_options},
         {0}};

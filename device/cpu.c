@@ -42,7 +42,7 @@ static void *alloc_huge(Arena *arena, size_t bytes, Error *error) {
 }
 
 static void *cpu_alloc(Device *device, Arena *arena, size_t bytes, Error *error) {
-    (void)device;
+    device->allocated_bytes += bytes;
     if (bytes >= 4 * HUGE_PAGE)
         return alloc_huge(arena, bytes, error);
     char *memory = arena_alloc(arena, bytes + ALIGNMENT, 1, error);

@@ -42,6 +42,7 @@ static bool allocated(const Device *device, cudaError_t status, const char *kind
 }
 
 static void *cuda_alloc(Device *device, Arena *arena, size_t bytes, Error *error) {
+    device->allocated_bytes += bytes;
     void *memory = NULL;
     if (!allocated(device, cudaMalloc(&memory, MAX(bytes, 1)), "GPU", bytes, error) ||
         !arena_own(arena, free_device_memory, memory, error))

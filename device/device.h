@@ -12,12 +12,13 @@ typedef struct Device Device;
 
 struct Device {
     DeviceKind kind;
-    Threads *threads; // a CPU's; NULL on a GPU
-    void *stream;     // a GPU's cudaStream_t
-    char name[128];   // the model of processor
-    char uuid[48];    // a GPU's, as nvidia-smi prints it; empty on a CPU
-    char pci[24];     // the same for its PCI address
-    Error failure;    // the first failure of issued work
+    Threads *threads;       // a CPU's; NULL on a GPU
+    void *stream;           // a GPU's cudaStream_t
+    char name[128];         // the model of processor
+    char uuid[48];          // a GPU's, as nvidia-smi prints it; empty on a CPU
+    char pci[24];           // the same for its PCI address
+    size_t allocated_bytes; // by `alloc`, ever
+    Error failure;          // the first failure of issued work
 
     // Zeroed memory aligned to 256 bytes, or NULL with the error set.
     void *(*alloc)(Device *device, Arena *arena, size_t bytes, Error *error);

@@ -40,6 +40,10 @@ void system_processor_name(char *name, size_t capacity) {
         snprintf(name, capacity, "CPU");
 }
 
+double system_processor_hertz(void) {
+    return 1e6 * read_number("/proc/cpuinfo", "cpu MHz", 2000);
+}
+
 int system_threads_on_core(int cpu) {
     char path[96], mask[512];
     snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/topology/thread_siblings", cpu);

@@ -5,6 +5,9 @@
 
 void system_processor_name(char *name, size_t capacity);
 
+// The nominal clock rate; 2 GHz where Linux does not say.
+double system_processor_hertz(void);
+
 // How many hardware threads share the core that logical processor `cpu` belongs to.
 int system_threads_on_core(int cpu);
 

@@ -13,12 +13,10 @@ typedef struct {
     SlotState *state;
 } Output;
 
-static Output output_at(const Engine *engine, int index) {
-    const Scheduler *scheduler = &engine->scheduler;
-    RowLabel label = scheduler->output_labels[index];
-    return (Output){label, &engine->workload->requests[label.sequence],
-                    &engine->responses[label.sequence],
-                    &engine->slot_states[scheduler->rows[scheduler->outputs[index]].sequence]};
+static Output output_for(const Engine *engine, RowLabel label) {
+    Response *response = &engine->responses[label.sequence];
+    return (Output){label, &engine->workload->requests[label.sequence], response,
+                    &engine->slot_states[response->slot]};
 }
 
 // The detokenizer sees the prompt first, so that the join loses and gains no space.
@@ -62,7 +60,7 @@ static bool sample_outputs(Engine *engine, const Pass *pass, Range outputs, Erro
     const Kernels *k = &engine->model.kernels;
     int count = range_size(outputs);
     for (int i = 0; i < count; i++) {
-        Output output = output_at(engine, outputs.begin + i);
+        Output output = output_for(engine, pass->output_labels[outputs.begin + i]);
         if (output.response->logit_rows == 0)
             start_sequence(engine, output);
         engine->sample_requests[i] = sample_request(engine, output);
@@ -73,8 +71,8 @@ static bool sample_outputs(Engine *engine, const Pass *pass, Range outputs, Erro
     Tensor residual = tensor_rows(engine->activations.residual, outputs.begin, count);
     const RowLabel *labels = pass->output_labels + outputs.begin;
     TRY(forward_logits(&engine->model, pass, &engine->activations, outputs, error) &&
-        probe_plant(runtime, &(Observation){"residual", residual, labels}, false, error) &&
-        probe_plant(runtime, &(Observation){"logits", logits, labels}, true, error));
+        probe_touch(runtime, &(Observation){"residual", residual, labels}, false, error) &&
+        probe_touch(runtime, &(Observation){"logits", logits, labels}, true, error));
     k->sample(k, engine->device_sample_results, logits, engine->device_sample_requests);
     device_copy_bytes(device, engine->sample_results, engine->device_sample_results,
                       count * sizeof(SampleResult));
@@ -143,13 +141,12 @@ static StepRecord record_output(const Engine *engine, Output output, int row) {
     return record;
 }
 
-static bool finish_outputs(Engine *engine, const Pass *pass, Range outputs, Listener listener,
-                           Error *error) {
-    TRY(sample_outputs(engine, pass, outputs, error));
-    for (int row = 0; row < range_size(outputs); row++)
-        engine->records[row] = record_output(engine, output_at(engine, outputs.begin + row), row);
-    TRY(check_step(engine->runtime, engine->records, range_size(outputs), error));
-    for (int row = 0; row < range_size(outputs); row++) {
+bool engine_accept(Engine *engine, const RowLabel *labels, int count, Listener listener,
+                   Error *error) {
+    for (int row = 0; row < count; row++)
+        engine->records[row] = record_output(engine, output_for(engine, labels[row]), row);
+    TRY(check_step(engine->runtime, engine->records, count, error));
+    for (int row = 0; row < count; row++) {
         int request = engine->records[row].label.sequence;
         TRY(buffer_check(engine->responses[request].text, error));
         TRY(!listener.on_step || listener.on_step(listener.context, request,
@@ -165,9 +162,12 @@ static bool run_pass(Engine *engine, const Pass *pass, Listener listener, Error 
                             pass->labels[row].step, error));
     TRY(forward(&engine->model, pass, &engine->activations, error));
     int piece = engine->model.setup.logit_rows;
-    for (int first = 0; first < pass->output_count; first += piece)
-        TRY(finish_outputs(engine, pass, (Range){first, MIN(first + piece, pass->output_count)},
-                           listener, error));
+    for (int first = 0; first < pass->output_count; first += piece) {
+        Range outputs = {first, MIN(first + piece, pass->output_count)};
+        TRY(sample_outputs(engine, pass, outputs, error) &&
+            engine_accept(engine, pass->output_labels + first, range_size(outputs), listener,
+                          error));
+    }
     return pass->output_count > 0 || group_finish(runtime->everyone, error);
 }
 

@@ -52,3 +52,12 @@ bool engine_prepare(Arena *arena, Engine *engine, Error *error);
 
 // Collective. Fills in the responses.
 bool engine_run(Engine *engine, Listener listener, Error *error);
+
+// Collective. In place of engine_prepare, for a caller that runs `model` itself, on one request
+// after another, and hands the rows to engine_accept.
+bool engine_prepare_to_accept(Arena *arena, Engine *engine, const Model *model, Error *error);
+
+// Collective. Adds the rows in host_logits, host_residual and sample_results to their responses and
+// to the trace, and compares the ranks.
+bool engine_accept(Engine *engine, const RowLabel *labels, int count, Listener listener,
+                   Error *error);

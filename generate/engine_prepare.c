@@ -123,8 +123,9 @@ static bool create_sampling_buffers(Arena *arena, Engine *engine, Extent extent,
         TRY((engine->slot_states[slot].logits = digest_stream_new(arena, error)) &&
             (engine->slot_states[slot].residuals = digest_stream_new(arena, error)));
     engine->host_logits = engine->activations.logits;
-    return (device->kind == DEVICE_CPU || create_host_tensor(arena, device, rows, shape.vocabulary,
-                                                             &engine->host_logits, error)) &&
+    return ((device->kind == DEVICE_CPU && engine->host_logits.data) ||
+            create_host_tensor(arena, device, rows, shape.vocabulary, &engine->host_logits,
+                               error)) &&
            create_host_tensor(arena, device, rows, shape.hidden, &engine->host_residual, error) &&
            ALLOC(arena, engine->records, rows, error) &&
            (engine->sample_requests = device->alloc_host(device, arena, request_bytes, error)) &&
@@ -149,7 +150,7 @@ static bool allocate_and_load(Arena *arena, Engine *engine, Extent extent, Error
                                     .slot_count = extent.slots};
     return scheduler_allocate(arena, &engine->scheduler, extent.rows, error) &&
            create_sampling_buffers(arena, engine, extent, error) &&
-           probe_open(arena, engine->runtime, model, &engine->observer, error) &&
+           probe_open(arena, engine->runtime, model, (RowSink){0}, &engine->observer, error) &&
            model_load(model, engine->source, error);
 }
 
@@ -171,4 +172,14 @@ bool engine_prepare(Arena *arena, Engine *engine, Error *error) {
                         error) &&
            fit_cache(engine, &extent, error) &&
            world_settle(world, allocate_and_load(arena, engine, extent, error), error);
+}
+
+bool engine_prepare_to_accept(Arena *arena, Engine *engine, const Model *model, Error *error) {
+    Extent extent = {.slots = 1, .logit_rows = model->setup.logit_rows};
+    engine->model = *model;
+    return agree_on_workload(engine, error) &&
+           world_settle(engine->runtime->world,
+                        create_responses(arena, engine, error) &&
+                            create_sampling_buffers(arena, engine, extent, error),
+                        error);
 }

@@ -144,7 +144,7 @@ static bool write_ranks(Arena *arena, const Engine *engine, Buffer *out, Error *
     TRY(ALLOC(arena, all, world->size, error) &&
         world_gather(world, &mine, sizeof mine, all, error));
     buffer_printf(out, ",\n  \"world_size\": %d, \"ranks_agree\": true, \"transport\": \"%s\"",
-                  world->size, engine->runtime->everyone->transport_name);
+                  world->size, group_transport_name(engine->runtime->everyone));
     buffer_printf(out, ", \"ranks\": [");
     for (int rank = 0; rank < world->size; rank++) {
         buffer_printf(out, "%s\n    {\"rank\": %d", rank ? "," : "", rank);

@@ -45,6 +45,7 @@ static void admit_waiting(Scheduler *s) {
         if (slot == s->slot_count ||
             !kv_cache_reserve(s->cache, slot, positions_of(s, s->next_request)))
             return;
+        s->responses[s->next_request].slot = slot;
         s->slots[slot] = (Slot){s->next_request, 0};
         s->active[s->active_count++] = slot;
     }

@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     const Workload *workload;
-    const Response *responses;
+    Response *responses;
     KvCache *cache;
     int context, prefill_chunk;
 

@@ -39,6 +39,7 @@ typedef struct {
     int logit_rows; // `count`, or when scoring one more
     Buffer *text;
     FinishReason finish;
+    int slot; // while it is in flight
     uint64_t logits_digest, residual_digest;
 } Response;
 

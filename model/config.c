@@ -1,6 +1,7 @@
 #include "model/config.h"
 
 #include "base/digest.h"
+#include "base/json_write.h"
 #include "base/numbers.h"
 
 // Far above any real model, and low enough that sums of widths fit in an int.
@@ -68,6 +69,13 @@ bool config_is_end_token(const ModelConfig *config, int token) {
     return false;
 }
 
+void config_adopt_tokens(ModelConfig *config, int begin_token, int end_token) {
+    if (config->begin_token < 0)
+        config->begin_token = begin_token;
+    if (config->end_token_count == 0 && end_token >= 0)
+        config->end_tokens[config->end_token_count++] = end_token;
+}
+
 bool config_add_end_tokens(const Value *root, ModelConfig *config, Error *error) {
     const Value *ids = value_find(root, "eos_token_id");
     bool is_list = ids && ids->kind == VALUE_LIST;
@@ -100,6 +108,36 @@ bool config_from_json(const Value *root, ModelConfig *config, Error *error) {
     return rope_from_config(root, config->context, &config->rope, error);
 }
 
+void config_write_json(const ModelConfig *config, const char *dtype, Buffer *out) {
+    ModelShape shape = config->shape;
+    const struct {
+        const char *key;
+        int value;
+    } sizes[] = {
+        {"vocab_size", shape.vocabulary},     {"hidden_size", shape.hidden},
+        {"intermediate_size", shape.ffn},     {"num_hidden_layers", config->layers},
+        {"num_attention_heads", shape.heads}, {"num_key_value_heads", shape.kv_heads},
+        {"head_dim", shape.head_size},        {"max_position_embeddings", config->context}};
+    buffer_printf(out,
+                  "{\n  \"architectures\": [\"LlamaForCausalLM\"],\n  \"model_type\": \"llama\"");
+    buffer_printf(out, ",\n  \"torch_dtype\": \"%s\",\n  \"hidden_act\": \"silu\"", dtype);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        buffer_printf(out, ",\n  \"%s\": %d", sizes[i].key, sizes[i].value);
+    buffer_printf(out, ",\n  \"tie_word_embeddings\": %s", config->tied ? "true" : "false");
+    buffer_printf(out, ",\n  \"rms_norm_eps\": ");
+    json_write_float(out, config->norm_epsilon);
+    rope_write_config(config->rope, out);
+    buffer_printf(
+        out, config->begin_token < 0 ? ",\n  \"bos_token_id\": null" : ",\n  \"bos_token_id\": %d",
+        config->begin_token);
+    buffer_printf(out, ",\n  \"eos_token_id\": ");
+    if (config->end_token_count > 1)
+        json_write_ints(out, config->end_tokens, (size_t)config->end_token_count);
+    else
+        buffer_printf(out, config->end_token_count ? "%d" : "null", config->end_tokens[0]);
+    buffer_printf(out, "\n}\n");
+}
+
 bool config_from_preset(const char *name, ModelConfig *config) {
 #define LLAMA3_ROPE(factor)                                                                        \
     { ROPE_LLAMA3, 500000, factor, 1, 4, 8192 }
@@ -110,6 +148,7 @@ bool config_from_preset(const char *name, ModelConfig *config) {
         bool tied;
         Rope rope;
     } presets[] = {
+        {"tiny", {1024, 128, 384, 8, 4, 16}, 4, 256, true, {ROPE_DEFAULT, 10000}},
         {"debugmodel", {2048, 256, 768, 16, 16, 16}, 6, 131072, false, LLAMA3_ROPE(8)},
         {"135M", {49152, 576, 1536, 9, 3, 64}, 30, 8192, true, {ROPE_DEFAULT, 100000}},
         {"1B", {128256, 2048, 8192, 32, 8, 64}, 16, 131072, true, LLAMA3_ROPE(32)},

@@ -14,6 +14,8 @@ typedef struct {
     int rows;
     int layer;
     Error *error;
+    int first_row;    // of those rows among the pass's outputs
+    bool recomputing; // the layer's input is there, and its output is not needed
 } Stage;
 
 static Stage stage_for(const Model *model, const Pass *pass, const Activations *activations,
@@ -25,6 +27,7 @@ static Stage stage_for(const Model *model, const Pass *pass, const Activations *
 static void narrow_to_outputs(Stage *stage, Range outputs) {
     stage->labels = stage->pass->output_labels + outputs.begin;
     stage->rows = range_size(outputs);
+    stage->first_row = outputs.begin;
 }
 
 static Tensor live(const Stage *stage, Tensor tensor) {
@@ -40,13 +43,17 @@ static Tensor own_columns(const Stage *stage, Tensor whole, Split split) {
 static bool observe(const Stage *stage, const char *module, Tensor tensor, const Split *columns) {
     Observer *observer = stage->pass->observer;
     world_progress(stage->model->setup.group->world);
-    if (!observer)
+    if (!observer || stage->recomputing)
         return true;
     char name[96];
     if (stage->layer != NO_LAYER)
         snprintf(name, sizeof name, "model.layers.%d%s", stage->layer, module);
-    Observation observation = {stage->layer == NO_LAYER ? module : name, tensor, stage->labels,
-                               columns, columns ? model_part(stage->model, *columns).begin : 0};
+    Observation observation = {stage->layer == NO_LAYER ? module : name,
+                               tensor,
+                               stage->labels,
+                               columns,
+                               columns ? model_part(stage->model, *columns).begin : 0,
+                               stage->first_row};
     if (columns == &stage->model->plan.keys)
         observation.first_col = stage->model->plan.kv_rows.begin;
     return observer->observe(observer, &observation, stage->error);
@@ -93,8 +100,9 @@ static bool observe_layer_output(Stage stage, int layer, Tensor sum) {
     return observe(&stage, "", live(&stage, sum), NULL);
 }
 
-static bool embed(const Stage *stage) {
-    const Model *model = stage->model;
+bool forward_embed(const Model *model, const Pass *pass, const Activations *activations,
+                   Error *error) {
+    const Stage whole = stage_for(model, pass, activations, NO_LAYER, error), *stage = &whole;
     Tensor embedded = live(stage, stage->activations->layers[0].input);
     stage->k->embed(stage->k, embedded, model->embedding,
                     model_part(model, model->plan.vocabulary).begin, stage->pass->rows);
@@ -107,7 +115,7 @@ static bool norm_layer_input(const Stage *stage) {
     const LayerActivations *layer = &stage->activations->layers[stage->layer];
     const float *weight = stage->model->layers[stage->layer].attention_norm;
     Tensor normed = live(stage, layer->attention_normed);
-    if (stage->layer == 0) {
+    if (stage->layer == 0 || stage->recomputing) {
         stage->k->add_norm(stage->k, normed, (Tensor){0}, live(stage, layer->input), (Tensor){0},
                            weight, stage->model->config.norm_epsilon);
     } else {
@@ -131,8 +139,12 @@ static bool attend(const Stage *stage) {
                 &plan->keys));
     Tensor attended = input_share(stage, live(stage, layer->attended), plan->queries);
     k->rope_store(k, queries, layer->cache, qkv, plan->heads, stage->pass->rows, model->rotations);
-    k->attention(k, attended, queries, layer->cache, plan->heads, stage->pass->rows,
-                 stage->pass->longest);
+    if (layer->log_sums.data)
+        k->attention_saving(k, attended, live(stage, layer->log_sums), queries, layer->cache,
+                            plan->heads, stage->pass->rows, stage->pass->longest);
+    else
+        k->attention(k, attended, queries, layer->cache, plan->heads, stage->pass->rows,
+                     stage->pass->longest);
     return observe(stage, ".self_attn.attention", attended, &plan->queries);
 }
 
@@ -146,6 +158,8 @@ static bool feed_forward(const Stage *stage) {
     stage->k->matmul(stage->k, gate_up, live(stage, layer->mlp_normed), weights->gate_up);
     TRY(observe(stage, ".mlp.gate_proj", gate, ffn) && observe(stage, ".mlp.up_proj", up, ffn));
     stage->k->swiglu(stage->k, input_share(stage, activated, *ffn), gate, up);
+    if (stage->recomputing)
+        return group_gather_columns(stage->model->setup.group, activated, *ffn, stage->error);
     return observe(stage, ".mlp.act_fn", input_share(stage, activated, *ffn), ffn) &&
            project(stage, ".mlp.down_proj", activated, *ffn, weights->down);
 }
@@ -170,23 +184,35 @@ static bool run_layer(Stage *stage) {
            feed_forward(stage);
 }
 
-static bool norm_output(Stage *stage) {
-    const Activations *activations = stage->activations;
-    int last = stage->model->config.layers - 1;
-    narrow_to_outputs(stage, (Range){0, stage->pass->output_count});
-    add_norm(stage, activations->normed, activations->residual, activations->layers[last].middle,
-             stage->model->final_norm);
-    return observe_layer_output(*stage, last, activations->residual) &&
-           observe(stage, "model.norm", live(stage, activations->normed), NULL);
+bool forward_layer(const Model *model, const Pass *pass, const Activations *activations, int layer,
+                   Error *error) {
+    Stage stage = stage_for(model, pass, activations, layer, error);
+    return run_layer(&stage);
+}
+
+bool forward_recompute(const Model *model, const Pass *pass, const Activations *activations,
+                       int layer, Error *error) {
+    Stage stage = stage_for(model, pass, activations, layer, error);
+    stage.recomputing = true;
+    return run_layer(&stage);
+}
+
+bool forward_output(const Model *model, const Pass *pass, const Activations *activations,
+                    Error *error) {
+    Stage stage = stage_for(model, pass, activations, NO_LAYER, error);
+    int last = model->config.layers - 1;
+    narrow_to_outputs(&stage, (Range){0, pass->output_count});
+    add_norm(&stage, activations->normed, activations->residual, activations->layers[last].middle,
+             model->final_norm);
+    return observe_layer_output(stage, last, activations->residual) &&
+           observe(&stage, "model.norm", live(&stage, activations->normed), NULL);
 }
 
 bool forward(const Model *model, const Pass *pass, const Activations *activations, Error *error) {
-    Stage stage = stage_for(model, pass, activations, NO_LAYER, error);
-    TRY(embed(&stage));
-    for (stage.layer = 0; stage.layer < model->config.layers; stage.layer++)
-        TRY(run_layer(&stage));
-    stage.layer = NO_LAYER;
-    return norm_output(&stage);
+    TRY(forward_embed(model, pass, activations, error));
+    for (int layer = 0; layer < model->config.layers; layer++)
+        TRY(forward_layer(model, pass, activations, layer, error));
+    return forward_output(model, pass, activations, error);
 }
 
 bool forward_logits(const Model *model, const Pass *pass, const Activations *activations,

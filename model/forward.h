@@ -12,6 +12,7 @@ typedef struct {
     Tensor qkv;              // f32: this rank's heads
     Tensor queries;          // operand: this rank's, rotated
     KvPages cache;
+    Tensor log_sums;   // f32: for the backward pass; without data when there is none
     Tensor attended;   // operand: all heads; this rank's under the fast plan
     Tensor middle;     // f32: the residual stream after attention
     Tensor mlp_normed; // operand
@@ -51,6 +52,18 @@ bool activations_create(Arena *arena, const Model *model, Activations *activatio
 
 // Collective. Runs everything up to `residual` and `normed`.
 bool forward(const Model *model, const Pass *pass, const Activations *activations, Error *error);
+
+// The stages of `forward`, for a caller that acts between them.
+bool forward_embed(const Model *model, const Pass *pass, const Activations *activations,
+                   Error *error);
+bool forward_layer(const Model *model, const Pass *pass, const Activations *activations, int layer,
+                   Error *error);
+bool forward_output(const Model *model, const Pass *pass, const Activations *activations,
+                    Error *error);
+
+// Collective. Makes a layer's activations again from its `input`, unobserved.
+bool forward_recompute(const Model *model, const Pass *pass, const Activations *activations,
+                       int layer, Error *error);
 
 // Collective. The logits of some output rows, whole on every rank, at the top of `logits`.
 bool forward_logits(const Model *model, const Pass *pass, const Activations *activations,

@@ -5,16 +5,8 @@
 // A piece stays in a CPU's cache between reading and packing; a GPU wants fewer, larger ones.
 enum { CPU_PIECE_ELEMENTS = 1 << 20, GPU_PIECE_ELEMENTS = 1 << 23, PIECE_ROW_MULTIPLE = 32 };
 
-typedef struct {
-    const ModelSource *source;
-    const Kernels *kernels;
-    World *world;
-    size_t capacity; // elements in a piece
-    float *on_host, *on_device;
-} Loader;
-
-static bool loader_open(Arena *arena, const Model *model, const ModelSource *source, Loader *loader,
-                        Error *error) {
+bool loader_open(Arena *arena, const Model *model, const ModelSource *source, Loader *loader,
+                 Error *error) {
     Device *device = model->kernels.device;
     size_t capacity = device->kind == DEVICE_CPU ? CPU_PIECE_ELEMENTS : GPU_PIECE_ELEMENTS;
     *loader = (Loader){source, &model->kernels, model->setup.group->world,
@@ -47,14 +39,39 @@ static void draw(const Loader *loader, const WeightSpec *spec, int row, int col,
     loader->kernels->fill_normal(loader->kernels, out, fill);
 }
 
-static bool load_vector(const Loader *loader, const WeightSpec *spec, float *vector, Error *error) {
-    Tensor stored = tensor_dense(NULL, FORMAT_F32, 1, spec->cols);
-    TRY(!loader->source->checkpoint || read_stored(loader, spec, 0, 0, &stored, error));
-    float *values = loader->on_host + spec->cols;
-    for (int i = 0; i < spec->cols; i++)
-        values[i] = stored.data ? load_element(stored.data, stored.format, i) : 1.0f;
-    device_copy_bytes(loader->kernels->device, vector, values, spec->cols * sizeof *values);
-    return finish_piece(loader, error);
+static int rows_in_piece(const Loader *loader, int cols) {
+    return (int)(loader->capacity / cols / PIECE_ROW_MULTIPLE * PIECE_ROW_MULTIPLE);
+}
+
+static bool read_widened(const Loader *loader, const WeightSpec *spec, int row, Tensor out,
+                         Error *error) {
+    Tensor stored = tensor_dense(NULL, FORMAT_F32, out.rows, out.cols);
+    TRY(!loader->source->checkpoint || read_stored(loader, spec, row, 0, &stored, error));
+    // In place, so from the end; memcpy, since the two formats overlap.
+    for (size_t i = (size_t)out.rows * out.cols;
+         (!stored.data || stored.format != FORMAT_F32) && i-- > 0;) {
+        uint16_t narrow;
+        memcpy(&narrow, (const char *)loader->on_host + 2 * i, sizeof narrow);
+        float wide = stored.format == FORMAT_F16 ? from_f16(narrow) : from_bf16(narrow);
+        loader->on_host[i] = stored.data ? wide : 1.0f;
+    }
+    loader->kernels->device->copy(loader->kernels->device, out,
+                                  tensor_dense(loader->on_host, FORMAT_F32, out.rows, out.cols));
+    return true;
+}
+
+bool loader_read(const Loader *loader, const WeightSpec *spec, int first_row, Tensor out,
+                 Error *error) {
+    int step = rows_in_piece(loader, out.cols);
+    for (int row = 0; row < out.rows; row += step) {
+        Tensor piece = tensor_rows(out, row, MIN(step, out.rows - row));
+        if (loader->source->checkpoint || spec->is_vector)
+            TRY(read_widened(loader, spec, first_row + row, piece, error));
+        else
+            draw(loader, spec, first_row + row, 0, piece);
+        TRY(finish_piece(loader, error));
+    }
+    return true;
 }
 
 static bool load_matrix(const Loader *loader, const WeightSpec *spec, WeightSlot slot,
@@ -63,7 +80,7 @@ static bool load_matrix(const Loader *loader, const WeightSpec *spec, WeightSlot
     int cols = range_size(slot.cols);
     if (cols == 0)
         return true;
-    int step = (int)(loader->capacity / cols / PIECE_ROW_MULTIPLE * PIECE_ROW_MULTIPLE);
+    int step = rows_in_piece(loader, cols);
     for (int row = slot.rows.begin; row < slot.rows.end; row += step) {
         Tensor piece =
             tensor_dense(loader->on_device, FORMAT_F32, MIN(step, slot.rows.end - row), cols);
@@ -90,8 +107,10 @@ bool model_load(Model *model, const ModelSource *source, Error *error) {
     for (int index = 0; loaded && index < weight_count(&model->config); index++) {
         WeightSpec spec = weight_spec(&model->config, index);
         WeightSlot slot = model_slot(model, &spec);
-        loaded = spec.is_vector ? load_vector(&loader, &spec, slot.vector, error)
-                                : load_matrix(&loader, &spec, slot, error);
+        loaded = spec.is_vector
+                     ? loader_read(&loader, &spec, 0,
+                                   tensor_dense(slot.vector, FORMAT_F32, 1, spec.cols), error)
+                     : load_matrix(&loader, &spec, slot, error);
     }
     arena_release(&scratch);
     return loaded;

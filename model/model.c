@@ -2,8 +2,6 @@
 
 #include "base/numbers.h"
 
-enum { WEIGHT_ALIGNMENT = 256 };
-
 Range model_part(const Model *model, Split split) {
     return split_range(split, model->setup.group->rank);
 }
@@ -18,27 +16,10 @@ size_t model_largest_output_bytes(const Model *model) {
                                (size_t)model->setup.logit_rows * model->config.shape.vocabulary);
 }
 
-// Deals out one allocation, so that huge pages can back it. With no `memory` it only counts.
-typedef struct {
-    const Model *model;
-    char *memory;
-    size_t used;
-} Slab;
-
-static void *take(Slab *slab, size_t bytes) {
-    void *taken = slab->memory ? slab->memory + slab->used : NULL;
-    slab->used += ROUND_UP(bytes, WEIGHT_ALIGNMENT);
-    return taken;
-}
-
-static Matrix take_matrix(Slab *slab, int rows, int cols) {
-    Format format = slab->model->setup.format;
-    return (Matrix){take(slab, slab->model->kernels.matrix_bytes(format, rows, cols)), format, rows,
+Matrix model_take_matrix(const Model *model, Slab *slab, int rows, int cols) {
+    Format format = model->setup.format;
+    return (Matrix){slab_take(slab, model->kernels.matrix_bytes(format, rows, cols)), format, rows,
                     cols};
-}
-
-static float *take_norm(Slab *slab) {
-    return take(slab, (size_t)slab->model->config.shape.hidden * sizeof(float));
 }
 
 // A matrix that leads back to the residual stream, whose inputs are split as `inputs`.
@@ -48,29 +29,38 @@ static WeightSlot projection_part(const Model *model, Split inputs) {
     return (WeightSlot){model_part(model, model->plan.hidden), {0, inputs.total}};
 }
 
-static Matrix take_projection(Slab *slab, Split inputs) {
-    WeightSlot part = projection_part(slab->model, inputs);
-    return take_matrix(slab, range_size(part.rows), range_size(part.cols));
+static Matrix take_projection(const Model *model, Slab *slab, Split inputs) {
+    WeightSlot part = projection_part(model, inputs);
+    return model_take_matrix(model, slab, range_size(part.rows), range_size(part.cols));
+}
+
+static LayerWeights take_layer_matrices(const Model *model, Slab *slab) {
+    const ShardPlan *plan = &model->plan;
+    int hidden = model->config.shape.hidden;
+    int qkv = range_size(model_part(model, plan->queries)) + 2 * range_size(plan->kv_rows);
+    LayerWeights layer = {.qkv = model_take_matrix(model, slab, qkv, hidden)};
+    layer.output = take_projection(model, slab, plan->queries);
+    layer.gate_up =
+        model_take_matrix(model, slab, 2 * range_size(model_part(model, plan->ffn)), hidden);
+    layer.down = take_projection(model, slab, plan->ffn);
+    return layer;
 }
 
 static size_t lay_out_weights(Model *model, void *memory) {
-    Slab slab = {model, memory, 0};
-    const ShardPlan *plan = &model->plan;
+    Slab slab = {memory};
     int hidden = model->config.shape.hidden;
-    int tokens = range_size(model_part(model, plan->vocabulary));
-    int qkv = range_size(model_part(model, plan->queries)) + 2 * range_size(plan->kv_rows);
-    model->embedding = take_matrix(&slab, tokens, hidden);
+    int tokens = range_size(model_part(model, model->plan.vocabulary));
+    model->embedding = model_take_matrix(model, &slab, tokens, hidden);
     for (int i = 0; i < model->config.layers; i++) {
         LayerWeights *layer = &model->layers[i];
-        layer->attention_norm = take_norm(&slab);
-        layer->qkv = take_matrix(&slab, qkv, hidden);
-        layer->output = take_projection(&slab, plan->queries);
-        layer->mlp_norm = take_norm(&slab);
-        layer->gate_up = take_matrix(&slab, 2 * range_size(model_part(model, plan->ffn)), hidden);
-        layer->down = take_projection(&slab, plan->ffn);
+        *layer = i > 0 && model->setup.streams_layers ? model->layers[0]
+                                                      : take_layer_matrices(model, &slab);
+        layer->attention_norm = slab_take(&slab, hidden * sizeof(float));
+        layer->mlp_norm = slab_take(&slab, hidden * sizeof(float));
     }
-    model->final_norm = take_norm(&slab);
-    model->head = model->config.tied ? model->embedding : take_matrix(&slab, tokens, hidden);
+    model->final_norm = slab_take(&slab, hidden * sizeof(float));
+    model->head =
+        model->config.tied ? model->embedding : model_take_matrix(model, &slab, tokens, hidden);
     return slab.used;
 }
 
@@ -79,13 +69,15 @@ bool model_plan(Arena *arena, const ModelConfig *config, ModelSetup setup, Model
     *model = (Model){.config = *config,
                      .setup = setup,
                      .plan = shard_plan(config->shape, setup.group->size, setup.group->rank)};
-    KernelLimits limits = {.format = setup.format,
-                           .rows = setup.rows,
-                           .sample_rows = setup.logit_rows,
-                           .depth = model_widest(model),
-                           .vocabulary = config->shape.vocabulary,
-                           .context = setup.context,
-                           .heads = model->plan.heads};
+    KernelLimits limits = {
+        .format = setup.format,
+        .rows = setup.rows,
+        .sample_rows = setup.logit_rows,
+        .depth = MAX(model_widest(model), setup.training ? config->shape.vocabulary : 0),
+        .vocabulary = config->shape.vocabulary,
+        .context = setup.context,
+        .heads = model->plan.heads,
+        .training = setup.training};
     TRY(kernels_open(arena, setup.group->device, setup.isa, setup.exact_kernels, limits,
                      &model->kernels, error) &&
         ALLOC(arena, model->layers, config->layers, error));

@@ -1,6 +1,7 @@
 // One rank's shard of a model, on its device.
 #pragma once
 
+#include "device/slab.h"
 #include "model/weight_list.h"
 #include "parallel/group.h"
 
@@ -20,6 +21,8 @@ typedef struct {
     // The fast plan: o_proj and down_proj are split by input and their partial sums all-reduced.
     // Otherwise every matrix is split by output, and no rank adds another's partial sums.
     bool split_inputs;
+    bool training;
+    bool streams_layers;  // all layers' matrices share one place, which is filled before each use
     int rows, logit_rows; // the most in one pass, and in one call of forward_logits
     int context;          // the most positions that a sequence will have
 } ModelSetup;
@@ -53,6 +56,8 @@ typedef struct {
 } WeightSlot;
 
 WeightSlot model_slot(const Model *model, const WeightSpec *spec);
+
+Matrix model_take_matrix(const Model *model, Slab *slab, int rows, int cols);
 
 // This rank's part of a split.
 Range model_part(const Model *model, Split split);

@@ -15,6 +15,8 @@ typedef struct {
     const RowLabel *labels;
     const Split *columns; // how the ranks share the whole; NULL if each has all of it
     int first_col;        // of `tensor` within the whole
+    int first_row;        // the same, where one record covers many rows
+    bool one_label;       // labels[0] stands for every row
 } Observation;
 
 // `observe` is collective over the model's group.

@@ -4,6 +4,7 @@
 #include "model/double_math.h"
 
 #include <limits.h>
+#include <math.h>
 
 static const char *const kind_names[] = {"default", "linear", "llama3"};
 
@@ -54,6 +55,27 @@ bool rope_from_config(const Value *config, int context, Rope *rope, Error *error
         read_positive(settings, "high_freq_factor", &rope->high_frequency_factor, error));
     return rope->high_frequency_factor > rope->low_frequency_factor ||
            BAD_INPUT(error, "high_freq_factor must be larger than low_freq_factor");
+}
+
+// transformers wants a point in these numbers.
+static void write_real(Buffer *out, const char *before, const char *key, double number) {
+    buffer_printf(out, number == rint(number) ? "%s\"%s\": %.1f" : "%s\"%s\": %.17g", before, key,
+                  number);
+}
+
+// The spelling of transformers 4, which version 5 reads too.
+void rope_write_config(Rope rope, Buffer *out) {
+    write_real(out, ",\n  ", "rope_theta", rope.theta);
+    if (rope.kind == ROPE_DEFAULT)
+        return;
+    buffer_printf(out, ",\n  \"rope_scaling\": {\"rope_type\": \"%s\"", kind_names[rope.kind]);
+    write_real(out, ", ", "factor", rope.factor);
+    if (rope.kind == ROPE_LLAMA3) {
+        write_real(out, ", ", "low_freq_factor", rope.low_frequency_factor);
+        write_real(out, ", ", "high_freq_factor", rope.high_frequency_factor);
+        buffer_printf(out, ", \"original_max_position_embeddings\": %d", rope.original_context);
+    }
+    buffer_printf(out, "}");
 }
 
 // Rounds to f32 where transformers does, so that far positions turn by the same angles.

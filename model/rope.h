@@ -15,5 +15,8 @@ typedef struct {
 // Reads a config.json in the spelling of transformers 4 or 5.
 bool rope_from_config(const Value *config, int context, Rope *rope, Error *error);
 
+// Appends the members of config.json that give these settings, each after a comma.
+void rope_write_config(Rope rope, Buffer *out);
+
 // For each position, head_size / 2 cosines and then as many sines.
 void rope_fill_table(Rope rope, int head_size, int positions, float *table);

@@ -4,8 +4,6 @@
 #include "model/hub.h"
 #include "parallel/agreement.h"
 
-#define RANDOM_PREFIX "random:"
-
 static const ModelConfig builtin_config = {.shape = {1024, 128, 384, 8, 4, 16},
                                            .layers = 4,
                                            .context = 256,
@@ -43,6 +41,7 @@ static bool open_random(Arena *arena, const char *shape, ModelConfig *config, Er
 static bool open_folder(Arena *arena, ModelSource *source, Error *error) {
     const char *folder = source->folder;
     TRY(checkpoint_refuse_foreign(folder, error) &&
+        manifest_read(arena, folder, &source->manifest, error) &&
         read_config(arena, path_join(arena, folder, "config.json", error), &source->config, error));
     const char *generation_path = path_join(arena, folder, "generation_config.json", error);
     TRY(generation_path);
@@ -86,6 +85,11 @@ bool source_agree(World *world, ModelSource *source, uint64_t seed, Error *error
                  "%d layers of width %d, context %d, digest " DIGEST_FORMAT, config->layers,
                  config->shape.hidden, config->context, config_digest(config)) &&
         checkpoint_digest(world, config, source->checkpoint, &source->weights_digest, error));
+    TRY(world_settle(world,
+                     !source->manifest ||
+                         manifest_check(source->manifest, source->folder, WEIGHTS_NAME,
+                                        source->weights_digest, error),
+                     error));
     // Drawn weights are a function of these two.
     if (!source->checkpoint)
         source->weights_digest = digest_bytes(&source->seed, 8, config_digest(config));

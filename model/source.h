@@ -2,15 +2,18 @@
 #pragma once
 
 #include "model/checkpoint.h"
+#include "model/manifest.h"
 #include "tokenizer/tokenizer.h"
 
 #define BUILTIN_MODEL "builtin"
+#define RANDOM_PREFIX "random:"
 
 typedef struct {
     const char *name; // as the user gave it
     ModelConfig config;
     const char *folder;     // NULL unless it has one
     Checkpoint *checkpoint; // NULL if the weights are drawn
+    Manifest *manifest;     // NULL unless the trainer wrote the folder
     uint64_t seed;          // of drawn weights
     uint64_t weights_digest;
 } ModelSource;

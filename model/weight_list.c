@@ -69,11 +69,11 @@ NormalFill weight_distribution(const ModelConfig *config, const WeightSpec *spec
                        .stride = (uint64_t)spec->cols,
                        .deviation = 0.02f,
                        .coverage = 1};
-    if (spec->kind == WEIGHT_HEAD || (spec->kind == WEIGHT_EMBEDDING && config->tied)) {
+    if (spec->kind == WEIGHT_HEAD) {
         fill.deviation = 1.0f / sqrtf((float)spec->cols);
         fill.coverage = THREE_DEVIATIONS;
-    } else if (spec->kind == WEIGHT_EMBEDDING) {
-        fill.deviation = 1;
+    } else if (spec->kind == WEIGHT_EMBEDDING && !config->tied) {
+        fill.deviation = 1; // tied, a token this large would mostly predict itself
     } else if (spec->kind == WEIGHT_OUTPUT || spec->kind == WEIGHT_UP ||
                spec->kind == WEIGHT_DOWN) {
         fill.deviation /= sqrtf(2.0f * (float)(spec->layer + 1));

@@ -1,94 +1,35 @@
 #include "parallel/group.h"
 
 #include "base/clock.h"
-#include "parallel/placement.h"
+#include "base/numbers.h"
 #include "parallel/transport.h"
 
-const char *const transport_names[] = {"auto", "shm", "mpi", "nccl", NULL};
-
-static bool any_share_a_device(const World *world) {
-    for (int rank = 1; rank < world->size; rank++)
-        for (int other = 0; other < rank; other++)
-            if (ranks_share_memory(world, rank, other))
-                return true;
-    return false;
-}
-
-static bool check_choice(const World *world, TransportChoice choice, Error *error) {
-    if (choice == TRANSPORT_SHM && world->local_size < world->size)
-        return BAD_INPUT(error, "--transport shm needs all ranks on one host");
-    if (choice == TRANSPORT_NCCL && !world_has_only_gpus(world))
-        return BAD_INPUT(error, "--transport nccl needs a GPU for every rank (--device cuda)");
-    return true;
-}
-
-static bool choose_nccl(World *world, TransportChoice choice, Notices notices, bool *chosen,
-                        Error *error) {
-    *chosen = choice == TRANSPORT_NCCL || (choice == TRANSPORT_AUTO && world_has_only_gpus(world) &&
-                                           !any_share_a_device(world));
-    if (!*chosen || world_settle(world, nccl_load(world, any_share_a_device(world), error), error))
-        return true;
-    TRY(choice == TRANSPORT_AUTO && error->shared);
-    notice(notices, "%s; GPU data will travel through the host", error->message);
-    *chosen = false;
-    return true;
-}
-
-static bool open_transports(Arena *arena, Group *group, MPI_Comm comm, TransportChoice choice,
-                            Notices notices, Error *error) {
-    World *world = group->world;
-    Transport base = {.world = world, .comm = comm, .rank = group->rank, .size = group->size};
-    bool nccl;
-    TRY(choose_nccl(world, choice, notices, &nccl, error));
-    if (choice != TRANSPORT_MPI && world->local_size == world->size)
-        TRY(transport_open_shm(arena, base, &group->host, error));
-    else
-        TRY(transport_open_mpi(arena, base, &group->host, error));
-    group->data = group->host;
-    TRY(!nccl || transport_open_nccl(arena, base, group->device, &group->data, error));
-    group->transport_name = group->data->name;
-    return true;
-}
-
-bool group_open(Arena *arena, World *world, Device *device, TransportChoice choice, Notices notices,
-                Group **out, Error *error) {
-    Group *group;
-    TRY(world_settle(world, check_choice(world, choice, error), error) &&
-        ALLOC(arena, group, 1, error));
-    *group = (Group){.world = world,
-                     .device = device,
-                     .rank = world->rank,
-                     .size = world->size,
-                     .transport_name = "none"};
-    *out = group;
-    TRY(ALLOC(arena, group->offsets, group->size + 1, error) &&
-        ALLOC(arena, group->words, group->size, error));
-    return group->size == 1 ||
-           open_transports(arena, group, world->network->ranks, choice, notices, error);
-}
+#define LONGEST_MESSAGE ((size_t)1 << 30)
 
 static bool moves_device_memory(const Group *group) {
     return group->device->kind == DEVICE_CPU || group->data != group->host;
 }
 
 bool group_reserve(Arena *arena, Group *group, size_t bytes, Error *error) {
-    if (group->size == 1)
+    if (group->size == 1 || bytes <= group->staging_bytes)
         return true;
     Device *device = group->device;
+    group->staging_bytes = bytes;
     group->staging = (moves_device_memory(group) ? device->alloc
                                                  : device->alloc_host)(device, arena, bytes, error);
     return group->staging != NULL;
 }
 
 bool group_finish(Group *group, Error *error) {
-    if (group->size == 1 || !group->data->check)
+    if (group->choice != TRANSPORT_NCCL || group->world->size == 1)
         return device_finish(group->device, group->world->timeout_seconds, error);
     for (double since = clock_seconds();;) {
         bool idle;
         TRY(group->device->poll(group->device, &idle, error));
         if (idle)
             return true;
-        TRY(group->data->check(group->data, error) && watchdog_pause(group->world, since, error));
+        TRY((group->size == 1 || group->data->check(group->data, error)) &&
+            watchdog_pause(group->world, since, error));
     }
 }
 
@@ -128,6 +69,69 @@ bool group_gather_columns(Group *group, Tensor tensor, Split columns, Error *err
             group->device->copy(group->device, tensor_cols(tensor, part.begin, range_size(part)),
                                 staged_part(group, tensor, part));
     }
+    return true;
+}
+
+// Gathers a run of the tensor's bytes, which are taken two at a time.
+static bool gather_window(Group *group, Tensor tensor, Split rows, size_t start, size_t bytes,
+                          Error *error) {
+    for (int rank = 0; rank < group->size; rank++) {
+        size_t end = split_range(rows, rank).end * tensor_row_bytes(tensor);
+        group->offsets[rank + 1] = MIN(MAX(end, start) - start, bytes);
+    }
+    char *window = (char *)tensor.data + start;
+    if (moves_device_memory(group))
+        return group->data->all_gather(group->data, window, group->offsets, error);
+    Tensor staged = tensor_dense(group->staging, FORMAT_BF16, 1, (int)(bytes / 2));
+    Tensor whole = tensor_dense(window, FORMAT_BF16, 1, staged.cols);
+    int first = (int)(group->offsets[group->rank] / 2),
+        count = (int)(group->offsets[group->rank + 1] / 2) - first;
+    TRY(stage(group, tensor_cols(staged, first, count), tensor_cols(whole, first, count), error) &&
+        group->data->all_gather(group->data, staged.data, group->offsets, error));
+    group->device->copy(group->device, whole, staged);
+    return true;
+}
+
+bool group_gather_rows(Group *group, Tensor tensor, Split rows, Error *error) {
+    size_t total = tensor.rows * tensor_row_bytes(tensor);
+    size_t window =
+        moves_device_memory(group) ? LONGEST_MESSAGE : MIN(group->staging_bytes, LONGEST_MESSAGE);
+    for (size_t start = 0; start < total && group->size > 1; start += window)
+        TRY(gather_window(group, tensor, rows, start, MIN(total - start, window), error));
+    return true;
+}
+
+bool group_reserve_exchange(Arena *arena, Group *group, size_t block_bytes, Error *error) {
+    size_t bytes = block_bytes * group->size;
+    return group->size == 1 ||
+           (group_reserve(arena, group, 2 * bytes, error) &&
+            (group->inbox = group->device->alloc(group->device, arena, bytes, error)));
+}
+
+bool group_exchange(Group *group, const Tensor *sent, Tensor *received, size_t block_bytes,
+                    Error *error) {
+    Device *device = group->device;
+    char *outbox = group->staging, *inbox = group->inbox;
+    size_t bytes = block_bytes * group->size;
+    for (int rank = 0; rank < group->size; rank++) {
+        if (rank == group->rank) {
+            received[rank] = sent[rank];
+            continue;
+        }
+        Tensor part = sent[rank];
+        device->copy(device,
+                     tensor_dense(outbox + rank * block_bytes, part.format, part.rows, part.cols),
+                     part);
+        received[rank] = tensor_dense(inbox + rank * block_bytes, part.format, received[rank].rows,
+                                      received[rank].cols);
+    }
+    if (group->size == 1)
+        return true;
+    if (moves_device_memory(group))
+        return group->data->exchange(group->data, inbox, outbox, block_bytes, error);
+    TRY(group_finish(group, error) &&
+        group->data->exchange(group->data, outbox + bytes, outbox, block_bytes, error));
+    device_copy_bytes(device, inbox, outbox + bytes, bytes);
     return true;
 }
 

@@ -14,11 +14,13 @@ typedef struct {
     World *world;
     Device *device;
     int rank, size;
-    const char *transport_name; // "none" for one rank
+    TransportChoice choice;
 
     struct Transport *host; // moves host memory
     struct Transport *data; // moves tensors: `host` again, or NCCL
     void *staging;          // in the memory that `data` moves
+    size_t staging_bytes;
+    void *inbox; // in the device's memory
     size_t *offsets;
     uint64_t *words;
 } Group;
@@ -27,11 +29,29 @@ typedef struct {
 bool group_open(Arena *arena, World *world, Device *device, TransportChoice choice, Notices notices,
                 Group **group, Error *error);
 
+// Divides all the ranks into groups of `size` whose members are `stride` apart.
+bool group_split(Arena *arena, Group *everyone, int stride, int size, Group **group, Error *error);
+
+// "none" for one rank. Not collective.
+const char *group_transport_name(const Group *group);
+
 // Makes room to gather or reduce tensors of up to `bytes`. Not collective.
 bool group_reserve(Arena *arena, Group *group, size_t bytes, Error *error);
 
 // Each rank has filled its own columns of `tensor`; afterwards it has them all.
 bool group_gather_columns(Group *group, Tensor tensor, Split columns, Error *error);
+
+// The same for the rows of a dense tensor of any size, once some room is reserved.
+bool group_gather_rows(Group *group, Tensor tensor, Split rows, Error *error);
+
+// Makes room to exchange parts of up to `block_bytes`. Not collective.
+bool group_reserve_exchange(Arena *arena, Group *group, size_t block_bytes, Error *error);
+
+// Sends sent[r] to rank r. Given the shape of what comes from rank r, received[r] becomes a view of
+// it that lasts until the next exchange. Every rank passes the same `block_bytes`, a multiple of 16
+// that no part exceeds.
+bool group_exchange(Group *group, const Tensor *sent, Tensor *received, size_t block_bytes,
+                    Error *error);
 
 // Adds the ranks' f32 tensors, in an order that depends on the layout.
 bool group_all_reduce(Group *group, Tensor tensor, Error *error);

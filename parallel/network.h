@@ -20,7 +20,7 @@ bool mpi_succeeded(World *world, int code, Error *error);
 bool mpi_await(World *world, int code, MPI_Request *request, Error *error);
 
 // Collective. Goes before an MPI or NCCL call that blocks, to keep that call short.
-bool network_barrier(World *world, Error *error);
+bool network_barrier(World *world, MPI_Comm comm, Error *error);
 
 // Called again and again during a wait that began at `since`. Fails, naming them, once some ranks
 // have shown no sign of life for the time-out.

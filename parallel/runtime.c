@@ -35,6 +35,8 @@ const Option runtime_option_table[] = {
     {"trace", OPTION_STRING, AT(trace_folder), "DIR", "write DIR/rank-R.jsonl; or LOCKSTEP_TRACE"},
     {"trace-level", OPTION_CHOICE, AT(trace_level), NULL, "or LOCKSTEP_TRACE_LEVEL (default step)",
      .choices = level_names},
+    {"trace-values", OPTION_STRING, AT(traced_values), "SEQ,STEP,NAME",
+     "keep that record's values too; or LOCKSTEP_TRACE_VALUES"},
     {"inject", OPTION_STRING, AT(fault), "KIND,rank=R,step=S[,op=NAME]",
      "plant a fault: seed, flip, nan, stall or kill"},
     {0},
@@ -62,6 +64,22 @@ static bool complete_trace_options(RuntimeOptions *options, Error *error) {
     return option_set(&level, options, "LOCKSTEP_TRACE_LEVEL", name ? name : "step", error);
 }
 
+static bool read_traced_values(const RuntimeOptions *options, RecordKey *key, Error *error) {
+    const char *text =
+        options->traced_values ? options->traced_values : from_environment("LOCKSTEP_TRACE_VALUES");
+    if (!text)
+        return true;
+    char *step, *name = NULL;
+    key->sequence = (int)strtol(text, &step, 10);
+    if (*step == ',')
+        key->step = (int)strtol(step + 1, &name, 10);
+    if (!name || *name != ',' || !name[1])
+        return BAD_INPUT(error, "--trace-values must be SEQ,STEP,NAME, not '%s'", text);
+    key->name = name + 1;
+    return (options->trace_folder && options->trace_level == TRACE_OP) ||
+           BAD_INPUT(error, "--trace-values needs --trace DIR and --trace-level op");
+}
+
 static bool check_options(Arena *arena, RuntimeOptions *options, Runtime *runtime, Error *error) {
     World *world = runtime->world;
     if (options->expected_ranks > 0 && options->expected_ranks != world->size)
@@ -71,6 +89,7 @@ static bool check_options(Arena *arena, RuntimeOptions *options, Runtime *runtim
         return BAD_INPUT(error, "--isa %s is not available with this processor and build",
                          isa_names[options->isa]);
     return complete_trace_options(options, error) &&
+           read_traced_values(options, &runtime->traced_values, error) &&
            fault_parse(arena, world, options->fault, &runtime->fault, error);
 }
 
@@ -91,7 +110,6 @@ bool runtime_start(Arena *arena, World *world, RuntimeOptions options, bool smal
                    Notices notices, Runtime *runtime, Error *error) {
     *runtime =
         (Runtime){.world = world, .format = options.dtype, .isa = options.isa, .notices = notices};
-    world_set_timeout(world, options.timeout_seconds);
     TRY(world_settle(world, check_options(arena, &options, runtime, error), error) &&
         set_determinism(world, options.determinism, &runtime->determinism, error));
     // Tracing operations takes collectives, so all ranks do it or none.
@@ -100,9 +118,6 @@ bool runtime_start(Arena *arena, World *world, RuntimeOptions options, bool smal
         agree_on(world, error, "--transport", "%s", transport_names[options.transport]) &&
         agree_on(world, error, "--timeout", "%g", options.timeout_seconds) &&
         agree_on(world, error, "--trace-level", "%s", level_names[runtime->trace_ops]));
-    if (runtime->determinism.seed_was_drawn)
-        notice(notices, "no seed given; repeat this run with --seed %" PRIu64,
-               runtime->determinism.seed);
 
     DeviceChoice device = options.device;
     if (device == USE_AUTO && options.transport != TRANSPORT_NCCL &&
@@ -112,6 +127,12 @@ bool runtime_start(Arena *arena, World *world, RuntimeOptions options, bool smal
            group_open(arena, world, runtime->device, options.transport, notices, &runtime->everyone,
                       error) &&
            world_settle(world, open_trace(arena, options, runtime, error), error);
+}
+
+void runtime_announce_seed(const Runtime *runtime) {
+    if (runtime->determinism.seed_was_drawn)
+        notice(runtime->notices, "no seed given; repeat this run with --seed %" PRIu64,
+               runtime->determinism.seed);
 }
 
 bool runtime_finish(Runtime *runtime, Error *error) {

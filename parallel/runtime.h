@@ -16,7 +16,7 @@ typedef struct {
     double timeout_seconds;
     const char *trace_folder;
     int trace_level; // a TraceLevel, or -1 for the environment's
-    const char *fault;
+    const char *traced_values, *fault;
 } RuntimeOptions;
 
 extern const Option runtime_option_table[];
@@ -33,13 +33,18 @@ typedef struct {
     Group *everyone;
     Trace *trace; // NULL without --trace
     bool trace_ops;
+    RecordKey traced_values; // its name is NULL without --trace-values
     Fault fault;
     Notices notices;
 } Runtime;
 
-// Collective. `small_model` keeps --device auto on the CPU.
+// Collective. The caller has set the world's time-out already. `small_model` keeps --device auto on
+// the CPU.
 bool runtime_start(Arena *arena, World *world, RuntimeOptions options, bool small_model,
                    Notices notices, Runtime *runtime, Error *error);
+
+// Gives notice of a drawn seed. A run that uses the seed calls this before its work.
+void runtime_announce_seed(const Runtime *runtime);
 
 // Collective: the last act of a run that succeeded.
 bool runtime_finish(Runtime *runtime, Error *error);

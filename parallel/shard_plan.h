@@ -10,6 +10,10 @@ typedef struct {
     int total, unit, parts, merge;
 } Split;
 
+static inline Split split_evenly(int total, int parts) {
+    return (Split){total, 1, parts, 1};
+}
+
 Range split_range(Split split, int part);
 
 // The number of items after merging.

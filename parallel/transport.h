@@ -14,6 +14,9 @@ struct Transport {
 
     // Rank r owns bytes offsets[r] to offsets[r + 1] of `buffer`; every rank gets them all.
     bool (*all_gather)(Transport *transport, void *buffer, const size_t *offsets, Error *error);
+    // Block r of `outbox` goes to rank r, and block r of `inbox` comes from it.
+    bool (*exchange)(Transport *transport, void *inbox, const void *outbox, size_t block_bytes,
+                     Error *error);
     // Adds in any order, but gives every rank the same sums.
     bool (*all_reduce)(Transport *transport, float *values, size_t count, Error *error);
     // For a transport that works after its calls return: whether that work is still sound.

@@ -24,6 +24,14 @@ static bool all_gather(Transport *base, void *buffer, const size_t *offsets, Err
     return mpi_await(base->world, code, &request, error);
 }
 
+static bool exchange(Transport *base, void *inbox, const void *outbox, size_t block_bytes,
+                     Error *error) {
+    MPI_Request request;
+    int code = MPI_Ialltoall(outbox, (int)block_bytes, MPI_BYTE, inbox, (int)block_bytes, MPI_BYTE,
+                             base->comm, &request);
+    return mpi_await(base->world, code, &request, error);
+}
+
 static bool all_reduce(Transport *base, float *values, size_t count, Error *error) {
     for (size_t done = 0; done < count; done += INT_MAX) {
         MPI_Request request;
@@ -40,6 +48,7 @@ bool transport_open_mpi(Arena *arena, Transport base, Transport **transport, Err
         ALLOC(arena, mpi->starts, base.size, error));
     base.name = "mpi";
     base.all_gather = all_gather;
+    base.exchange = exchange;
     base.all_reduce = all_reduce;
     mpi->base = base;
     *transport = &mpi->base;

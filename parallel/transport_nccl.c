@@ -8,11 +8,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+// clang-format off
 #define NCCL_FUNCTIONS(X)                                                                          \
-    X(ncclGetUniqueId)                                                                             \
-    X(ncclCommInitRank)                                                                            \
-    X(ncclCommAbort) X(ncclCommGetAsyncError) X(ncclGetErrorString) X(ncclAllGather)               \
-        X(ncclAllReduce) X(ncclBroadcast) X(ncclGroupStart) X(ncclGroupEnd)
+    X(ncclGetUniqueId) X(ncclCommInitRank) X(ncclCommAbort) X(ncclCommGetAsyncError)               \
+    X(ncclGetErrorString) X(ncclAllGather) X(ncclAllReduce) X(ncclBroadcast) X(ncclSend)           \
+    X(ncclRecv) X(ncclGroupStart) X(ncclGroupEnd)
+// clang-format on
 
 static struct {
 #define DECLARE(name) __typeof__(name) *(name);
@@ -66,6 +67,20 @@ static bool all_gather(Transport *base, void *buffer, const size_t *offsets, Err
     return succeeded(library.ncclGroupEnd(), error);
 }
 
+static bool exchange(Transport *base, void *inbox, const void *outbox, size_t block_bytes,
+                     Error *error) {
+    NcclTransport *nccl = (NcclTransport *)base;
+    TRY(succeeded(library.ncclGroupStart(), error));
+    for (int rank = 0; rank < base->size; rank++)
+        TRY(succeeded(library.ncclSend((const char *)outbox + rank * block_bytes, block_bytes,
+                                       ncclChar, rank, nccl->comm, nccl->stream),
+                      error) &&
+            succeeded(library.ncclRecv((char *)inbox + rank * block_bytes, block_bytes, ncclChar,
+                                       rank, nccl->comm, nccl->stream),
+                      error));
+    return succeeded(library.ncclGroupEnd(), error);
+}
+
 static bool all_reduce(Transport *base, float *values, size_t count, Error *error) {
     NcclTransport *nccl = (NcclTransport *)base;
     return succeeded(
@@ -97,6 +112,7 @@ bool transport_open_nccl(Arena *arena, Transport base, Device *device, Transport
         succeeded(library.ncclCommInitRank(&nccl->comm, base.size, id, base.rank), error));
     base.name = "nccl";
     base.all_gather = all_gather;
+    base.exchange = exchange;
     base.all_reduce = all_reduce;
     base.check = check;
     nccl->base = base;

@@ -109,6 +109,23 @@ static bool all_gather(Transport *base, void *buffer, const size_t *offsets, Err
     return true;
 }
 
+static bool exchange(Transport *base, void *inbox, const void *outbox, size_t block_bytes,
+                     Error *error) {
+    ShmTransport *shm = (ShmTransport *)base;
+    size_t share = LANE_BYTES / (size_t)base->size; // of a lane, for each receiver
+    for (size_t done = 0; done < block_bytes; done += share, shm->round++) {
+        size_t bytes = MIN(block_bytes - done, share);
+        for (int rank = 0; rank < base->size; rank++)
+            memcpy(lane(shm, base->rank) + rank * share,
+                   (const char *)outbox + rank * block_bytes + done, bytes);
+        TRY(barrier(shm, error));
+        for (int rank = 0; rank < base->size; rank++)
+            memcpy((char *)inbox + rank * block_bytes + done, lane(shm, rank) + base->rank * share,
+                   bytes);
+    }
+    return true;
+}
+
 static bool all_reduce(Transport *base, float *values, size_t count, Error *error) {
     ShmTransport *shm = (ShmTransport *)base;
     const size_t lane_count = LANE_BYTES / sizeof *values;
@@ -130,7 +147,7 @@ static bool all_reduce(Transport *base, float *values, size_t count, Error *erro
 // The window lives until MPI ends: freeing it is collective, which a failing rank cannot afford.
 bool transport_open_shm(Arena *arena, Transport base, Transport **transport, Error *error) {
     ShmTransport *shm;
-    TRY(ALLOC(arena, shm, 1, error) && network_barrier(base.world, error));
+    TRY(ALLOC(arena, shm, 1, error) && network_barrier(base.world, base.comm, error));
     MPI_Aint bytes = (MPI_Aint)(2 * sizeof(Window) + LANE_BYTES * 2 * base.size);
     MPI_Win handle;
     char *start;
@@ -147,8 +164,9 @@ bool transport_open_shm(Arena *arena, Transport base, Transport **transport, Err
     }
     base.name = "shm";
     base.all_gather = all_gather;
+    base.exchange = exchange;
     base.all_reduce = all_reduce;
     shm->base = base;
     *transport = &shm->base;
-    return network_barrier(base.world, error);
+    return network_barrier(base.world, base.comm, error);
 }

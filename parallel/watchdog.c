@@ -122,7 +122,7 @@ bool mpi_await(World *world, int code, MPI_Request *request, Error *error) {
     }
 }
 
-bool network_barrier(World *world, Error *error) {
+bool network_barrier(World *world, MPI_Comm comm, Error *error) {
     MPI_Request request;
-    return mpi_await(world, MPI_Ibarrier(world->network->ranks, &request), &request, error);
+    return mpi_await(world, MPI_Ibarrier(comm, &request), &request, error);
 }

@@ -75,7 +75,7 @@ void world_leave(World *world, const Error *error) {
 
 bool world_gather(World *world, const void *mine, size_t bytes, void *all, Error *error) {
     memmove((char *)all + (size_t)world->rank * bytes, mine, bytes);
-    if (world->size == 1)
+    if (!world->network)
         return true;
     MPI_Request request;
     int code = MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, (int)bytes, MPI_BYTE,

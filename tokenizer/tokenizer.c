@@ -9,7 +9,7 @@
 // The files that a folder is searched for, best first.
 static const char *const file_names[] = {"tokenizer.json", "tokenizer.model"};
 
-static bool is_json(Text contents) {
+bool tokenizer_is_json(Text contents) {
     size_t offset = text_starts_with(contents, "\xef\xbb\xbf") ? 3 : 0;
     while (offset < contents.size && isspace((uint8_t)contents.data[offset]))
         offset++;
@@ -48,7 +48,7 @@ static bool read_named_token(const Tokenizer *tokenizer, const Value *config, co
 
 static bool read_contents(Arena *arena, Text contents, const Value *config, Tokenizer *tokenizer,
                           Error *error) {
-    if (is_json(contents))
+    if (tokenizer_is_json(contents))
         return json_tokenizer_read(arena, contents, tokenizer, error);
     if (text_starts_with(contents, "\n"))
         return sentencepiece_read(arena, contents, config, tokenizer, error);

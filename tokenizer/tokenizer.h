@@ -22,6 +22,9 @@ bool tokenizer_open_bytes(Arena *arena, Text contents, Tokenizer **tokenizer, Er
 // The built-in model's tokenizer, for tokenizer_open_bytes.
 Text tokenizer_builtin_model(void);
 
+// Whether a file's contents are those of a tokenizer.json.
+bool tokenizer_is_json(Text contents);
+
 // Whether tokenizer_open would find a tokenizer's file in this folder.
 bool tokenizer_in_folder(const char *folder);
 

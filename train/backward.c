@@ -1,0 +1,220 @@
+#include "train/backward.h"
+
+#include <stdio.h>
+
+enum { NO_LAYER = -1 };
+
+typedef struct {
+    Trainer *trainer;
+    const Model *model;
+    const ShardPlan *plan;
+    const Kernels *k;
+    Round round;
+    Gradients g; // cut to the microbatch's rows
+    int layer;
+    int first_row; // of the logits being handled
+    Error *error;
+} Backward;
+
+static Tensor live(const Backward *b, Tensor tensor) {
+    return tensor_rows(tensor, 0, b->trainer->pass.count);
+}
+
+static Tensor own_columns(const Backward *b, Tensor whole, Split split) {
+    Range part = model_part(b->model, split);
+    return tensor_cols(whole, part.begin, range_size(part));
+}
+
+static Parameter *parameter(const Backward *b, WeightKind kind) {
+    return parameter_of(&b->trainer->parameters, kind, b->layer);
+}
+
+static Tensor contribution(const Backward *b, WeightKind kind) {
+    return parameter_contribution(&b->trainer->parameters, parameter(b, kind),
+                                  b->round.first_round);
+}
+
+// Shows the observer the gradient of a module's output.
+static bool observe(const Backward *b, const char *module, Tensor tensor, const Split *columns) {
+    Observer *observer = b->trainer->observer;
+    world_progress(b->trainer->runtime->world);
+    if (!observer)
+        return true;
+    char name[96];
+    if (b->layer == NO_LAYER)
+        snprintf(name, sizeof name, "backward.%s", module);
+    else
+        snprintf(name, sizeof name, "backward.model.layers.%d%s", b->layer, module);
+    Observation observation = {name,
+                               tensor,
+                               b->trainer->labels,
+                               columns,
+                               columns ? model_part(b->model, *columns).begin : 0,
+                               b->first_row};
+    return observer->observe(observer, &observation, b->error);
+}
+
+// Completes a gradient of which each rank has made its own columns.
+static bool share(const Backward *b, const char *module, Tensor whole, const Split *columns) {
+    return observe(b, module, own_columns(b, whole, *columns), columns) &&
+           group_gather_columns(b->model->setup.group, whole, *columns, b->error);
+}
+
+static bool finish_weight(const Backward *b, WeightKind kind) {
+    Round round = b->round;
+    return parameter_accumulate(&b->trainer->parameters, parameter(b, kind), round.first_round,
+                                b->error) &&
+           (!round.on_gradient || round.on_gradient(round.context, parameter(b, kind), b->error));
+}
+
+// `gradient` is that of the whole output of a matrix whose input was `x`.
+static bool weight_backward(const Backward *b, WeightKind kind, Tensor gradient, Tensor x) {
+    Range rows = parameter(b, kind)->slot.rows;
+    b->k->weight_gradient(b->k, contribution(b, kind),
+                          tensor_cols(gradient, rows.begin, range_size(rows)), live(b, x), false);
+    return finish_weight(b, kind);
+}
+
+// Both gradients of a matrix that reads a norm's output. Its term of that output's gradient is
+// added to those of the matrices before it.
+static bool branch_backward(const Backward *b, WeightKind kind, bool first, Tensor gradient,
+                            Tensor x) {
+    Tensor sum = own_columns(b, b->g.normed, b->plan->hidden);
+    b->k->matmul(b->k, first ? sum : b->g.normed_term, gradient, parameter(b, kind)->transposed);
+    if (!first)
+        b->k->add(b->k, sum, sum, b->g.normed_term);
+    return weight_backward(b, kind, gradient, x);
+}
+
+static bool norm_backward(const Backward *b, WeightKind kind, Tensor input) {
+    b->k->norm_backward(b->k, b->g.residual, b->g.rounded, b->g.normed, live(b, input),
+                        parameter(b, kind)->slot.vector, b->model->config.norm_epsilon,
+                        kind == WEIGHT_FINAL_NORM);
+    b->k->column_sums(b->k, contribution(b, kind).data, b->g.normed);
+    return finish_weight(b, kind);
+}
+
+static bool head_backward(Backward *b) {
+    Trainer *trainer = b->trainer;
+    const Activations *activations = &trainer->activations;
+    int count = trainer->pass.count, piece = b->model->setup.logit_rows;
+    for (b->first_row = 0; b->first_row < MAX(count, 1); b->first_row += piece) {
+        int first = b->first_row, rows = MIN(piece, count - first);
+        Tensor gradient = tensor_rows(trainer->gradients.logits, 0, rows);
+        TRY(trainer_score_rows(trainer, (Range){first, first + rows}, b->round.loss_scale,
+                               b->error) &&
+            observe(b, "lm_head", gradient, NULL));
+        b->k->weight_gradient(b->k, contribution(b, WEIGHT_HEAD),
+                              own_columns(b, gradient, b->plan->vocabulary),
+                              tensor_rows(activations->normed, first, rows), first > 0);
+        b->k->matmul(b->k, own_columns(b, tensor_rows(b->g.normed, first, rows), b->plan->hidden),
+                     gradient, parameter(b, WEIGHT_HEAD)->transposed);
+    }
+    b->first_row = 0;
+    return (b->model->config.tied || finish_weight(b, WEIGHT_HEAD)) &&
+           share(b, "model.norm", b->g.normed, &b->plan->hidden) &&
+           norm_backward(b, WEIGHT_FINAL_NORM, activations->residual);
+}
+
+static bool mlp_backward(const Backward *b, const LayerActivations *layer) {
+    const Gradients *g = &b->g;
+    const Split *ffn = &b->plan->ffn;
+    Tensor gate_up = live(b, layer->gate_up);
+    int width = gate_up.cols / 2;
+    TRY(observe(b, ".mlp.down_proj", g->rounded, NULL));
+    b->k->matmul(b->k, g->activated, g->rounded, parameter(b, WEIGHT_DOWN)->transposed);
+    TRY(observe(b, ".mlp.act_fn", g->activated, ffn) &&
+        weight_backward(b, WEIGHT_DOWN, g->rounded, layer->activated));
+    b->k->swiglu_backward(b->k, own_columns(b, g->gate, *ffn), own_columns(b, g->up, *ffn),
+                          g->activated, tensor_cols(gate_up, 0, width),
+                          tensor_cols(gate_up, width, width));
+    return share(b, ".mlp.gate_proj", g->gate, ffn) && share(b, ".mlp.up_proj", g->up, ffn) &&
+           branch_backward(b, WEIGHT_GATE, true, g->gate, layer->mlp_normed) &&
+           branch_backward(b, WEIGHT_UP, false, g->up, layer->mlp_normed) &&
+           share(b, ".post_attention_layernorm", g->normed, &b->plan->hidden) &&
+           norm_backward(b, WEIGHT_MLP_NORM, layer->middle);
+}
+
+// From the gradient of attention's output to those of q_proj, k_proj and v_proj.
+static bool heads_backward(const Backward *b, const LayerActivations *layer) {
+    const Gradients *g = &b->g;
+    const Kernels *k = b->k;
+    const Split *queries = &b->plan->queries;
+    Heads heads = b->plan->heads;
+    const Row *rows = b->trainer->pass.rows;
+    k->round(k, g->attended_rounded, g->attended);
+    AttentionBackward work = {.query_gradient = g->attended,
+                              .key_pieces = own_columns(b, g->key_pieces, *queries),
+                              .value_pieces = own_columns(b, g->value_pieces, *queries),
+                              .output_gradient = g->attended_rounded,
+                              .output = own_columns(b, live(b, layer->attended), *queries),
+                              .queries = live(b, layer->queries),
+                              .log_sums = live(b, layer->log_sums),
+                              .cache = layer->cache,
+                              .heads = heads,
+                              .length = b->trainer->length};
+    k->attention_backward(k, &work);
+    k->fold_heads(k, own_columns(b, g->queries, *queries), g->attended, 1, heads.size, rows,
+                  b->model->rotations);
+    TRY(share(b, ".self_attn.q_proj", g->queries, queries) &&
+        share(b, ".self_attn.k_by_head", g->key_pieces, queries) &&
+        share(b, ".self_attn.v_by_head", g->value_pieces, queries));
+    k->fold_heads(k, g->keys, g->key_pieces, heads.group_size, heads.size, rows,
+                  b->model->rotations);
+    k->fold_heads(k, g->values, g->value_pieces, heads.group_size, heads.size, rows, NULL);
+    return observe(b, ".self_attn.k_proj", g->keys, NULL) &&
+           observe(b, ".self_attn.v_proj", g->values, NULL);
+}
+
+static bool attention_backward(const Backward *b, const LayerActivations *layer) {
+    const Gradients *g = &b->g;
+    TRY(observe(b, ".self_attn.o_proj", g->rounded, NULL));
+    b->k->matmul(b->k, g->attended, g->rounded, parameter(b, WEIGHT_OUTPUT)->transposed);
+    return observe(b, ".self_attn.attention", g->attended, &b->plan->queries) &&
+           weight_backward(b, WEIGHT_OUTPUT, g->rounded, layer->attended) &&
+           heads_backward(b, layer) &&
+           branch_backward(b, WEIGHT_QUERY, true, g->queries, layer->attention_normed) &&
+           branch_backward(b, WEIGHT_KEY, false, g->keys, layer->attention_normed) &&
+           branch_backward(b, WEIGHT_VALUE, false, g->values, layer->attention_normed) &&
+           share(b, ".input_layernorm", g->normed, &b->plan->hidden) &&
+           norm_backward(b, WEIGHT_ATTENTION_NORM, layer->input);
+}
+
+static bool layer_backward(const Backward *b) {
+    Trainer *trainer = b->trainer;
+    const LayerActivations *layer = &trainer->activations.layers[b->layer];
+    bool recomputes = trainer_recomputes(trainer, b->layer);
+    return parameters_fetch_layer(&trainer->parameters, b->layer, recomputes, true, b->error) &&
+           (!recomputes || forward_recompute(b->model, &trainer->pass, &trainer->activations,
+                                             b->layer, b->error)) &&
+           observe(b, "", b->g.residual, NULL) && mlp_backward(b, layer) &&
+           attention_backward(b, layer);
+}
+
+static bool embedding_backward(const Backward *b) {
+    Tensor table = contribution(b, WEIGHT_EMBEDDING);
+    TRY(observe(b, "model.embed_tokens", b->g.residual, NULL));
+    if (!b->model->config.tied) // otherwise it holds the head's gradient
+        b->k->add(b->k, table, (Tensor){0}, (Tensor){0});
+    b->k->embed_backward(b->k, table, parameter(b, WEIGHT_EMBEDDING)->slot.rows.begin,
+                         b->g.residual, b->trainer->pass.rows);
+    return finish_weight(b, WEIGHT_EMBEDDING);
+}
+
+bool trainer_backward(Trainer *trainer, Round round, Error *error) {
+    const Model *model = &trainer->model;
+    Backward b = {trainer,  model, &model->plan, &model->kernels, round, trainer->gradients,
+                  NO_LAYER, 0,     error};
+    Gradients *g = &b.g;
+    Tensor *by_row[] = {&g->residual,    &g->rounded,      &g->normed,
+                        &g->normed_term, &g->activated,    &g->gate,
+                        &g->up,          &g->attended,     &g->attended_rounded,
+                        &g->key_pieces,  &g->value_pieces, &g->queries,
+                        &g->keys,        &g->values};
+    for (size_t i = 0; i < COUNT_OF(by_row); i++)
+        *by_row[i] = live(&b, *by_row[i]);
+    TRY(head_backward(&b));
+    for (b.layer = model->config.layers - 1; b.layer > NO_LAYER; b.layer--)
+        TRY(layer_backward(&b));
+    return embedding_backward(&b);
+}

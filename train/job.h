@@ -1,0 +1,50 @@
+// A training job, from its config to its last checkpoint.
+#pragma once
+
+#include "model/tokenizer_files.h"
+#include "train/data.h"
+#include "train/metrics.h"
+#include "train/optimizer.h"
+#include "train/recorder.h"
+#include "train/trainer.h"
+
+// What a job starts from, found before any rank work.
+typedef struct {
+    const char *checkpoint_folder;
+    ModelSource source;
+    bool resumes; // `source` is a checkpoint whose step, optimizer state and data position count
+    Tokenizer *tokenizer;
+    TokenizerFiles tokenizer_files;
+    Data *data, *validation_data;
+} JobInputs;
+
+typedef struct {
+    JobConfig config;
+    JobInputs inputs;
+    Runtime runtime;
+    Trainer trainer;
+    Recorder recorder;
+    GradientNorm norm;
+    MetricsFile metrics; // rank 0's
+
+    int microbatches;            // in a step
+    int validation_microbatches; // in a validation; 0 for all the data
+    int32_t *tokens;             // a microbatch, and room to read another rank's
+    int step, optimizer_steps;   // done so far
+} Job;
+
+// Finds the model, the tokenizer and the data. It uses no other rank.
+bool job_find_inputs(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,
+                     Error *error);
+
+// Whether checkpoint.exclude_from_loading names this part.
+bool job_excludes(const JobConfig *config, const char *part);
+
+// Collective. Takes a job whose config is set to the point where it can step.
+bool job_prepare(Arena *arena, World *world, Notices notices, Job *job, Error *error);
+
+// Collective. Runs the next step, with its validation if one is due, and checks that ranks agree.
+bool job_step(Job *job, StepMetrics *metrics, Error *error);
+
+// Collective. Saves a checkpoint if one is due after the steps done.
+bool job_save_if_due(Job *job, Error *error);

@@ -1,0 +1,151 @@
+// Which model, tokenizer and data a job's config means.
+#include "train/checkpoint_folder.h"
+#include "train/job.h"
+
+bool job_excludes(const JobConfig *config, const char *part) {
+    return config->checkpoint.excluded && strstr(config->checkpoint.excluded, part);
+}
+
+// *path is NULL if there is nothing to resume.
+static bool find_resume(Arena *arena, const JobConfig *config, const char *folder,
+                        const char **path, Error *error) {
+    int *steps, count, wanted = config->checkpoint.load_step;
+    *path = NULL;
+    if (!config->checkpoint.enabled || config->checkpoint.create_seed)
+        return true;
+    TRY(checkpoints_list(arena, folder, &steps, &count, error));
+    while (count > 0 && wanted >= 0 && steps[count - 1] != wanted)
+        count--;
+    if (count == 0)
+        return wanted < 0 ||
+               BAD_INPUT(error, "checkpoint.load_step: %s has no step-%d", folder, wanted);
+    return (*path = checkpoint_path(arena, folder, steps[count - 1], error)) != NULL;
+}
+
+static const char *initial_model(const JobConfig *config) {
+    const char *path = config->checkpoint.initial_path;
+    if (path && *path)
+        return path;
+    return config->checkpoint.initial_in_hf ? config->assets_path : NULL;
+}
+
+static bool open_tokenizer(Arena *arena, const JobConfig *config, Notices notices,
+                           JobInputs *inputs, Error *error) {
+    const ModelSource *source = &inputs->source;
+    const char *name = config->assets_path && *config->assets_path ? config->assets_path : NULL;
+    const char *fallback =
+        source->folder && tokenizer_in_folder(source->folder) ? source->folder : BUILTIN_MODEL;
+    if (name && !path_exists(name) &&
+        (strstr(name, "tests/assets") || strstr(name, "test/assets"))) {
+        notice(notices, "torchtitan's test tokenizer (%s) is not here; using the %s tokenizer",
+               name, fallback == source->folder ? "model's own" : "built-in");
+        name = NULL;
+    }
+    name = name ? name : fallback;
+    if (!source_open_tokenizer(arena, source->name, name, &inputs->tokenizer, error))
+        return IN_CONTEXT(error, "model.hf_assets_path");
+    if (!inputs->tokenizer)
+        return BAD_INPUT(error, "model.hf_assets_path: training needs a tokenizer");
+    if (source->folder && name == fallback && fallback != source->folder)
+        notice(notices, "%s has no tokenizer; using the built-in one", source->name);
+    return tokenizer_files_read(arena, name, &inputs->tokenizer_files, error);
+}
+
+// A new model grows to fit its tokenizer and its sequences; a trained one must fit already.
+static bool fit_model(const JobConfig *config, Notices notices, JobInputs *inputs, Error *error) {
+    ModelConfig *model = &inputs->source.config;
+    int tokens = tokenizer_size(inputs->tokenizer);
+    int length = MAX(config->data.length, config->validates ? config->validation_data.length : 0);
+    config_adopt_tokens(model, tokenizer_bos(inputs->tokenizer), tokenizer_eos(inputs->tokenizer));
+    if (inputs->source.checkpoint)
+        return length <= model->context ||
+               BAD_INPUT(error, "seq_len is %d, and the context of %s holds %d", length,
+                         inputs->source.name, model->context);
+    if (tokens > model->shape.vocabulary)
+        notice(notices, "the vocabulary grows from %d to the tokenizer's %d",
+               model->shape.vocabulary, tokens);
+    model->shape.vocabulary = MAX(model->shape.vocabulary, tokens);
+    model->context = MAX(model->context, length);
+    return true;
+}
+
+static bool check_resumable(const JobConfig *config, const ModelSource *source, Error *error) {
+    const Manifest *manifest = source->manifest;
+    if (!manifest)
+        return BAD_INPUT(error, "%s has no " MANIFEST_NAME ", so training cannot resume from it",
+                         source->name);
+    if (manifest->resumable || manifest->step == 0 || manifest->step >= config->schedule.steps)
+        return true;
+    return BAD_INPUT(
+        error,
+        "%s holds only the model (checkpoint.last_save_model_only); resume from an earlier "
+        "checkpoint.load_step, or start a new job from it with checkpoint.initial_load_path",
+        source->name);
+}
+
+// Puts the checkpoint to resume in place of the new model that the config describes.
+static bool adopt_checkpoint(Arena *arena, const char *path, ModelSource *source, Error *error) {
+    ModelConfig wanted = source->config;
+    TRY(source_open(arena, path, source, error));
+    source->config.context = MAX(source->config.context, wanted.context);
+    return config_digest(&source->config) == config_digest(&wanted) ||
+           BAD_INPUT(error,
+                     "%s holds another model than model.flavor and the tokenizer describe; use "
+                     "another job.dump_folder",
+                     path);
+}
+
+static bool open_model(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,
+                       Error *error) {
+    const char *resume, *initial = initial_model(config);
+    TRY(find_resume(arena, config, inputs->checkpoint_folder, &resume, error));
+    if (initial && resume)
+        notice(notices, "%s exists, so checkpoint.initial_load_path is not used", resume);
+    const char *name = initial ? (resume ? resume : initial)
+                               : arena_printf(arena, error, RANDOM_PREFIX "%s", config->flavor);
+    TRY(name);
+    if (!source_open(arena, name, &inputs->source, error))
+        return IN_CONTEXT(error, "%s", initial ? "loading the model" : "model.flavor");
+    inputs->resumes = resume || (initial && !config->checkpoint.initial_model_only);
+    return open_tokenizer(arena, config, notices, inputs, error) &&
+           fit_model(config, notices, inputs, error) &&
+           (!resume || initial || adopt_checkpoint(arena, resume, &inputs->source, error)) &&
+           (!inputs->resumes || check_resumable(config, &inputs->source, error));
+}
+
+static bool open_data(Arena *arena, DataSettings settings, bool held_out, Notices notices,
+                      JobInputs *inputs, Error *error) {
+    const char *section = held_out ? "validation" : "training", *path = settings.path;
+    const char *torchtitan_sample = "tests/assets/c4_test";
+    if (!path || !*path) {
+        bool is_sample = strcasecmp(settings.name, "c4_test") == 0;
+        path = is_sample && path_exists(torchtitan_sample) ? torchtitan_sample : NULL;
+        if (!is_sample && strcmp(settings.name, "builtin") != 0 &&
+            !(held_out && strcmp(settings.name, "c4_validation") == 0))
+            return BAD_INPUT(error,
+                             "%s.dataset '%s' is not built in; give a text or JSON Lines file as "
+                             "%s.dataset_path",
+                             section, settings.name, section);
+    } else if (!path_exists(path) && strstr(path, torchtitan_sample)) {
+        path = NULL;
+    }
+    if (!path && strcmp(settings.name, "builtin") != 0)
+        notice(notices, "%s is not here; %s uses the built-in corpus", settings.name, section);
+    DataSource source = {path, held_out, inputs->tokenizer, inputs->tokenizer_files.digest,
+                         &inputs->source.config};
+    return data_open(arena, source, held_out ? &inputs->validation_data : &inputs->data, error) ||
+           IN_CONTEXT(error, "%s.dataset_path", section);
+}
+
+bool job_find_inputs(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,
+                     Error *error) {
+    const char *folder = config->checkpoint.folder;
+    *inputs = (JobInputs){folder[0] == '/' ? folder
+                                           : path_join(arena, config->dump_folder, folder, error)};
+    if (config->validates && config->data.path && !config->validation_data.path)
+        return BAD_INPUT(error, "validation.enable needs held-out data as validation.dataset_path");
+    return inputs->checkpoint_folder && open_model(arena, config, notices, inputs, error) &&
+           open_data(arena, config->data, false, notices, inputs, error) &&
+           (!config->validates ||
+            open_data(arena, config->validation_data, true, notices, inputs, error));
+}

@@ -1,0 +1,22 @@
+// metrics.jsonl: a line for each step, with nothing that depends on the layout or the clock.
+#pragma once
+
+#include "base/files.h"
+
+typedef struct {
+    int step;
+    float loss, gradient_norm;
+    double rate;
+    bool validated;
+    float validation_loss;
+} StepMetrics;
+
+typedef struct {
+    File *file;
+    Buffer *line;
+} MetricsFile;
+
+// Keeps the lines of the steps up to `steps_done`, and drops any later ones.
+bool metrics_open(Arena *arena, const char *folder, int steps_done, MetricsFile *metrics,
+                  Error *error);
+bool metrics_append(MetricsFile *metrics, StepMetrics step, Error *error);

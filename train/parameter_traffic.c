@@ -1,0 +1,154 @@
+// How weights and gradients travel between ranks.
+#include "train/parameters.h"
+
+// Rows `first` to `first + count` of a tensor, as far as it has them.
+static Tensor rows_within(Tensor tensor, int first, int count) {
+    Range rows = range_overlap((Range){0, tensor.rows}, (Range){first, first + count});
+    return tensor_rows(tensor, rows.begin, range_size(rows));
+}
+
+// Rounds the updated rows, and completes the shard from its other replicas.
+static bool refresh_operands(const Parameters *parameters, const Parameter *p, Error *error) {
+    const Kernels *k = &parameters->model->kernels;
+    Group *replicas = parameters->mesh.replicas;
+    Split parts = split_evenly(p->operands.rows, replicas->size);
+    Tensor weights = p->state[STATE_WEIGHTS];
+    Tensor mine = tensor_rows(p->operands, split_range(parts, replicas->rank).begin, weights.rows);
+    if (p->spec.is_vector)
+        k->device->copy(k->device, mine, weights);
+    else
+        k->round(k, mine, weights);
+    return group_gather_rows(replicas, p->operands, parts, error);
+}
+
+// All the rows of this rank's slot.
+static bool gather_slot(const Parameters *parameters, const Parameter *p, Tensor *slot,
+                        Error *error) {
+    Group *shards = parameters->mesh.shards;
+    *slot = parameters->mesh.data->size == 1 ? p->state[STATE_WEIGHTS] : p->operands;
+    if (shards->size == 1)
+        return true;
+    *slot = tensor_dense(parameters->gathered, slot->format, range_size(p->slot.rows), slot->cols);
+    Split parts = split_evenly(slot->rows, shards->size);
+    shards->device->copy(
+        shards->device,
+        tensor_rows(*slot, split_range(parts, shards->rank).begin, p->operands.rows), p->operands);
+    return group_gather_rows(shards, *slot, parts, error);
+}
+
+static int largest_part(Split split) {
+    int largest = 0;
+    for (int part = 0; part < split.parts; part++)
+        largest = MAX(largest, range_size(split_range(split, part)));
+    return largest;
+}
+
+// Each tensor-parallel rank has some rows and needs some columns, so each sends each a block.
+static bool transpose(Parameters *parameters, const Parameter *p, Tensor slot, Error *error) {
+    const Model *model = parameters->model;
+    Group *group = parameters->mesh.tensor;
+    Split rows = parameter_row_split(model, p->spec.kind),
+          cols = parameter_column_split(model, p->spec.kind);
+    Range mine = model_part(model, rows);
+    Tensor owned = tensor_rows(slot, range_size(mine) > 0 ? mine.begin - p->slot.rows.begin : 0,
+                               range_size(mine));
+    size_t row_bytes = largest_part(cols) * format_size(slot.format);
+    int most = largest_part(rows);
+    int step = group->size == 1
+                   ? most
+                   : MIN(most, (int)(parameters_block_bytes(model, group) / row_bytes / 2 * 2));
+    for (int first = 0; first < most; first += step) {
+        for (int rank = 0; rank < group->size; rank++) {
+            Range part = split_range(cols, rank);
+            Tensor theirs = tensor_dense(slot.data, slot.format,
+                                         range_size(split_range(rows, rank)), p->transposed.rows);
+            parameters->sent[rank] =
+                tensor_cols(rows_within(owned, first, step), part.begin, range_size(part));
+            parameters->received[rank] = rows_within(theirs, first, step);
+        }
+        TRY(group_exchange(group, parameters->sent, parameters->received,
+                           ROUND_UP(step * row_bytes, 16), error));
+        for (int rank = 0; rank < group->size; rank++)
+            if (parameters->received[rank].rows > 0)
+                model->kernels.pack_transposed(&model->kernels, p->transposed,
+                                               split_range(rows, rank).begin + first,
+                                               parameters->received[rank]);
+    }
+    return true;
+}
+
+static bool fetch(Parameters *parameters, const Parameter *p, bool forward, bool backward,
+                  Error *error) {
+    const Kernels *k = &parameters->model->kernels;
+    Tensor slot;
+    TRY(gather_slot(parameters, p, &slot, error));
+    world_progress(parameters->mesh.data->world);
+    if (p->spec.is_vector)
+        k->device->copy(k->device, tensor_dense(p->slot.vector, FORMAT_F32, 1, slot.cols), slot);
+    else if (forward)
+        k->pack(k, p->slot.matrix, p->slot.first_row, slot);
+    return !backward || p->transposed.cols == 0 || transpose(parameters, p, slot, error);
+}
+
+static bool is_streamed(const Parameters *parameters, const Parameter *p) {
+    return parameters->model->setup.streams_layers && !p->spec.is_vector &&
+           !parameter_is_token_table(p);
+}
+
+bool parameters_publish(Parameters *parameters, Error *error) {
+    for (const Parameter *p = parameters->list; p < parameters->list + parameters->count; p++)
+        TRY((parameters->mesh.data->size == 1 || refresh_operands(parameters, p, error)) &&
+            (is_streamed(parameters, p) || fetch(parameters, p, true, true, error)));
+    return true;
+}
+
+bool parameters_fetch_layer(Parameters *parameters, int layer, bool forward, bool backward,
+                            Error *error) {
+    for (WeightKind kind = WEIGHT_QUERY; kind <= WEIGHT_DOWN; kind++) {
+        const Parameter *p = parameter_of(parameters, kind, layer);
+        TRY(!is_streamed(parameters, p) || fetch(parameters, p, forward, backward, error));
+    }
+    return true;
+}
+
+// A gradient is never -0, so the first one is its own sum with +0.
+static bool goes_straight_in(const Parameters *parameters, bool first_round) {
+    return first_round && parameters->mesh.data->size == 1;
+}
+
+Tensor parameter_contribution(const Parameters *parameters, const Parameter *p, bool first_round) {
+    if (goes_straight_in(parameters, first_round))
+        return p->gradient;
+    return tensor_dense(parameters->contributions[parameter_is_token_table(p)], FORMAT_F32,
+                        range_size(p->slot.rows), p->spec.cols);
+}
+
+bool parameter_accumulate(Parameters *parameters, Parameter *p, bool first_round, Error *error) {
+    if (goes_straight_in(parameters, first_round))
+        return true;
+    const Kernels *k = &parameters->model->kernels;
+    const Mesh *mesh = &parameters->mesh;
+    Group *group = mesh->data;
+    Tensor contribution = parameter_contribution(parameters, p, first_round);
+    size_t row_bytes = tensor_row_bytes(contribution);
+    int most = CEIL_DIV(CEIL_DIV(contribution.rows, mesh->shards->size), mesh->replicas->size);
+    int step = group->size == 1
+                   ? most
+                   : MIN(most, (int)(parameters_block_bytes(parameters->model, group) / row_bytes));
+    for (int first = 0; first < most; first += step) {
+        Tensor sum = rows_within(p->gradient, first, step);
+        for (int rank = 0; rank < group->size; rank++) {
+            Range part = mesh_updated_rows(mesh, contribution.rows, rank);
+            parameters->sent[rank] =
+                rows_within(tensor_rows(contribution, part.begin, range_size(part)), first, step);
+            parameters->received[rank] = sum;
+        }
+        TRY(group_exchange(group, parameters->sent, parameters->received,
+                           ROUND_UP(step * row_bytes, 16), error));
+        for (int rank = 0; rank < group->size; rank++)
+            k->add(k, sum, first_round && rank == 0 ? (Tensor){0} : sum,
+                   parameters->received[rank]);
+        world_progress(group->world);
+    }
+    return true;
+}

@@ -1,0 +1,166 @@
+// The layout of the parameters in memory, and loading them.
+#include "train/parameters.h"
+
+enum { EXCHANGE_BYTES = 8 << 20 };
+
+Parameter *parameter_of(const Parameters *parameters, WeightKind kind, int layer) {
+    const ModelConfig *config = &parameters->model->config;
+    return &parameters
+                ->list[kind == WEIGHT_HEAD && config->tied ? 0 : weight_index(config, kind, layer)];
+}
+
+Tensor parameter_owned_rows(const Parameter *parameter, Tensor updated) {
+    return tensor_rows(updated, parameter->owned.begin - parameter->updated.begin,
+                       range_size(parameter->owned));
+}
+
+bool parameter_is_token_table(const Parameter *parameter) {
+    return parameter->spec.kind == WEIGHT_EMBEDDING || parameter->spec.kind == WEIGHT_HEAD;
+}
+
+Split parameter_row_split(const Model *model, WeightKind kind) {
+    switch (kind) {
+    case WEIGHT_EMBEDDING:
+    case WEIGHT_HEAD:
+        return model->plan.vocabulary;
+    case WEIGHT_QUERY:
+        return model->plan.queries;
+    case WEIGHT_KEY:
+    case WEIGHT_VALUE:
+        return model->plan.keys;
+    case WEIGHT_GATE:
+    case WEIGHT_UP:
+        return model->plan.ffn;
+    case WEIGHT_OUTPUT:
+    case WEIGHT_DOWN:
+        return model->plan.hidden;
+    default:
+        return split_evenly(1, model->setup.group->size); // every rank has the vector; one owns it
+    }
+}
+
+Split parameter_column_split(const Model *model, WeightKind kind) {
+    if (kind == WEIGHT_OUTPUT)
+        return model->plan.queries;
+    return kind == WEIGHT_DOWN ? model->plan.ffn : model->plan.hidden;
+}
+
+size_t parameters_block_bytes(const Model *model, const Group *group) {
+    size_t two_rows = 2 * sizeof(float) * model_widest(model);
+    return ROUND_UP(MAX((size_t)EXCHANGE_BYTES / group->size, two_rows), 16);
+}
+
+static void describe(const Parameters *parameters, int index, Parameter *parameter) {
+    const Model *model = parameters->model;
+    parameter->spec = weight_spec(&model->config, index);
+    parameter->slot = model_slot(model, &parameter->spec);
+    Range rows = parameter->slot.rows;
+    Range part =
+        mesh_updated_rows(&parameters->mesh, range_size(rows), parameters->mesh.data->rank);
+    parameter->updated = (Range){rows.begin + part.begin, rows.begin + part.end};
+    parameter->owned = range_overlap(
+        parameter->updated, model_part(model, parameter_row_split(model, parameter->spec.kind)));
+}
+
+// The most elements that `rows` gives any weight: of a layer's in [0], of a token table's in [1].
+static void find_largest(const Parameters *parameters, bool whole_slot, size_t largest[2]) {
+    largest[0] = largest[1] = 0;
+    for (int i = 0; i < parameters->count; i++) {
+        const Parameter *parameter = &parameters->list[i];
+        size_t *so_far = &largest[parameter_is_token_table(parameter)];
+        size_t rows = range_size(whole_slot ? parameter->slot.rows : parameter->updated);
+        *so_far = MAX(*so_far, rows * parameter->spec.cols);
+    }
+}
+
+static Matrix take_transposed(const Parameters *parameters, Slab *slab, WeightSpec spec) {
+    const Model *model = parameters->model;
+    if (spec.is_vector || (spec.kind == WEIGHT_EMBEDDING && !model->config.tied))
+        return (Matrix){0};
+    if (model->setup.streams_layers && spec.layer > 0 && spec.kind != WEIGHT_HEAD)
+        return parameter_of(parameters, spec.kind, 0)->transposed;
+    return model_take_matrix(
+        model, slab, range_size(model_part(model, parameter_column_split(model, spec.kind))),
+        spec.rows);
+}
+
+static size_t lay_out_lasting(Parameters *parameters, void *memory) {
+    Slab slab = {memory};
+    const Mesh *mesh = &parameters->mesh;
+    ParameterSetup setup = parameters->setup;
+    size_t largest[2];
+    void *shared_gradients[2];
+    find_largest(parameters, false, largest);
+    for (int i = 0; i < 2; i++)
+        shared_gradients[i] = slab_take(
+            &slab, setup.trains && !setup.keeps_gradients ? largest[i] * sizeof(float) : 0);
+    for (Parameter *p = parameters->list; p < parameters->list + parameters->count; p++) {
+        int rows = range_size(p->updated), cols = p->spec.cols;
+        for (int kind = 0; kind < (setup.trains ? STATE_KINDS : 1); kind++)
+            p->state[kind] = slab_tensor(&slab, FORMAT_F32, rows, cols);
+        if (!setup.trains)
+            continue;
+        p->gradient = setup.keeps_gradients
+                          ? slab_tensor(&slab, FORMAT_F32, rows, cols)
+                          : tensor_dense(shared_gradients[parameter_is_token_table(p)], FORMAT_F32,
+                                         rows, cols);
+        p->transposed = take_transposed(parameters, &slab, p->spec);
+        if (mesh->data->size > 1)
+            p->operands = slab_tensor(
+                &slab, p->spec.is_vector ? FORMAT_F32 : parameters->model->setup.format,
+                range_size(mesh_shard_rows(mesh, range_size(p->slot.rows), mesh->data->rank)),
+                cols);
+    }
+    return slab.used;
+}
+
+static bool create_scratch(Arena *arena, Parameters *parameters, Error *error) {
+    const Model *model = parameters->model;
+    const Mesh *mesh = &parameters->mesh;
+    Device *device = model->kernels.device;
+    size_t largest[2];
+    find_largest(parameters, true, largest);
+    for (int i = 0; i < 2 && parameters->setup.accumulates; i++)
+        TRY(parameters->contributions[i] =
+                device->alloc(device, arena, largest[i] * sizeof(float), error));
+    size_t gathered_bytes = MAX(MAX(largest[0], largest[1]) * format_size(model->setup.format),
+                                model->config.shape.hidden * sizeof(float));
+    int peers = MAX(mesh->tensor->size, mesh->data->size);
+    return (mesh->shards->size == 1 ||
+            (parameters->gathered = device->alloc(device, arena, gathered_bytes, error))) &&
+           ALLOC(arena, parameters->sent, peers, error) &&
+           ALLOC(arena, parameters->received, peers, error) &&
+           group_reserve_exchange(arena, mesh->tensor, parameters_block_bytes(model, mesh->tensor),
+                                  error) &&
+           group_reserve_exchange(arena, mesh->data, parameters_block_bytes(model, mesh->data),
+                                  error) &&
+           group_reserve(arena, mesh->shards, EXCHANGE_BYTES, error) &&
+           group_reserve(arena, mesh->replicas, EXCHANGE_BYTES, error);
+}
+
+bool parameters_create(Arena *arena, Model *model, Mesh mesh, ParameterSetup setup,
+                       Parameters *parameters, Error *error) {
+    Device *device = model->kernels.device;
+    *parameters = (Parameters){model, mesh, setup, .count = weight_count(&model->config)};
+    TRY(ALLOC(arena, parameters->list, parameters->count, error));
+    for (int i = 0; i < parameters->count; i++)
+        describe(parameters, i, &parameters->list[i]);
+    size_t bytes = lay_out_lasting(parameters, NULL);
+    void *memory = device->alloc(device, arena, bytes, error);
+    TRY(memory);
+    lay_out_lasting(parameters, memory);
+    parameters->lasting_bytes = bytes + model->weight_bytes;
+    return create_scratch(arena, parameters, error);
+}
+
+bool parameters_load(Parameters *parameters, StateKind kind, const ModelSource *source,
+                     Error *error) {
+    Arena scratch = {0};
+    Loader loader;
+    bool loaded = loader_open(&scratch, parameters->model, source, &loader, error);
+    for (const Parameter *p = parameters->list; loaded && p < parameters->list + parameters->count;
+         p++)
+        loaded = loader_read(&loader, &p->spec, p->updated.begin, p->state[kind], error);
+    arena_release(&scratch);
+    return loaded;
+}

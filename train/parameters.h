@@ -1,0 +1,78 @@
+// The f32 master weights and their optimizer state, and how they reach the model's packed matrices.
+//
+// A rank holds the rows of each weight that the tensor-parallel plan gives it. The data-parallel
+// ranks divide those rows again: each keeps the state of its own part and updates only that.
+#pragma once
+
+#include "model/loader.h"
+#include "parallel/mesh.h"
+
+typedef enum { STATE_WEIGHTS, STATE_MEANS, STATE_MEAN_SQUARES, STATE_KINDS } StateKind;
+
+typedef struct {
+    WeightSpec spec;
+    WeightSlot slot;
+    Range updated; // the weight's rows whose state this rank keeps
+    Range owned;   // those of them that it answers for; other ranks may repeat the rest
+
+    Tensor state[STATE_KINDS], gradient; // f32: the updated rows
+    Tensor operands;                     // the rows of this rank's shard, as the model reads them
+    Matrix transposed;                   // this rank's columns, for the input's gradient
+} Parameter;
+
+typedef struct {
+    bool trains;          // otherwise there are only the weights
+    bool keeps_gradients; // otherwise they take turns in one place
+    bool accumulates;     // a gradient has more than one microbatch
+} ParameterSetup;
+
+typedef struct {
+    Model *model;
+    Mesh mesh;
+    ParameterSetup setup;
+    Parameter *list;
+    int count;
+    size_t lasting_bytes; // of all the tensors above, and the model's weights
+
+    void *gathered;          // a whole slot's operands
+    void *contributions[2];  // one microbatch's gradient: of a layer's weight, and of a token table
+    Tensor *sent, *received; // for an exchange
+} Parameters;
+
+// Allocates everything as zeros.
+bool parameters_create(Arena *arena, Model *model, Mesh mesh, ParameterSetup setup,
+                       Parameters *parameters, Error *error);
+
+Parameter *parameter_of(const Parameters *parameters, WeightKind kind, int layer);
+
+// The owned rows of a tensor that has the updated ones.
+Tensor parameter_owned_rows(const Parameter *parameter, Tensor updated);
+
+// Reads one kind of state of every weight from a source.
+bool parameters_load(Parameters *parameters, StateKind kind, const ModelSource *source,
+                     Error *error);
+
+// Collective. Brings changed weights to the model.
+bool parameters_publish(Parameters *parameters, Error *error);
+
+// Collective. Where layers are streamed, brings in one layer's matrices for the forward pass, for
+// the backward pass, or for both.
+bool parameters_fetch_layer(Parameters *parameters, int layer, bool forward, bool backward,
+                            Error *error);
+
+// Where the backward pass writes one microbatch's gradient of the slot's rows.
+Tensor parameter_contribution(const Parameters *parameters, const Parameter *parameter,
+                              bool first_round);
+
+// Collective. Adds every data-parallel rank's contribution to `gradient`, in rank order.
+bool parameter_accumulate(Parameters *parameters, Parameter *parameter, bool first_round,
+                          Error *error);
+
+// What each rank sends to each other one at a time, at most.
+size_t parameters_block_bytes(const Model *model, const Group *group);
+
+// How the tensor-parallel ranks divide a matrix's rows, and its columns for `transposed`.
+Split parameter_row_split(const Model *model, WeightKind kind);
+Split parameter_column_split(const Model *model, WeightKind kind);
+
+bool parameter_is_token_table(const Parameter *parameter);
