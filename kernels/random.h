@@ -12,6 +12,11 @@ typedef struct {
     uint32_t word[4];
 } RandomWords;
 
+#define PHILOX_FIRST_FACTOR 0xd2511f53U
+#define PHILOX_SECOND_FACTOR 0xcd9e8d57U
+#define PHILOX_LOW_KEY_STEP 0x9e3779b9U
+#define PHILOX_HIGH_KEY_STEP 0xbb67ae85U
+
 // Philox 4x32-10 with the seed as its key. Number i of a sequence is word i % 4 of block i / 4.
 ARITHMETIC RandomWords random_block(RandomSource source, uint64_t block) {
     uint32_t a = (uint32_t)block, b = (uint32_t)(block >> 32);
@@ -21,13 +26,14 @@ ARITHMETIC RandomWords random_block(RandomSource source, uint64_t block) {
 #pragma GCC unroll 10
 #endif
     for (int turn = 0; turn < 10; turn++) {
-        uint64_t first = (uint64_t)0xd2511f53U * a, second = (uint64_t)0xcd9e8d57U * c;
+        uint64_t first = (uint64_t)PHILOX_FIRST_FACTOR * a;
+        uint64_t second = (uint64_t)PHILOX_SECOND_FACTOR * c;
         a = (uint32_t)(second >> 32) ^ b ^ key_low;
         b = (uint32_t)second;
         c = (uint32_t)(first >> 32) ^ d ^ key_high;
         d = (uint32_t)first;
-        key_low += 0x9e3779b9U;
-        key_high += 0xbb67ae85U;
+        key_low += PHILOX_LOW_KEY_STEP;
+        key_high += PHILOX_HIGH_KEY_STEP;
     }
     RandomWords words = {{a, b, c, d}};
     return words;

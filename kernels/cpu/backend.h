@@ -4,7 +4,10 @@
 #include "kernels/cpu/product.h"
 #include "kernels/kernels.h"
 
-enum { MATMUL_ROWS = 256 }; // in one task
+enum {
+    MATMUL_ROWS = 256,    // in one task
+    RANDOM_BATCH = LANES, // blocks that are drawn together
+};
 
 typedef struct {
     float *wide_x; // matmul's x
@@ -30,7 +33,7 @@ typedef void (*RowTask)(const void *context, int row);
 void for_each_row(const Kernels *k, Tensor shape, RowTask task, const void *context)
     PER_ISA(for_each_row);
 
-// The four words of each of `count` blocks, from block `first` on.
+// The four words of each of `count` blocks, from block `first` on, in whole batches.
 void random_words(uint32_t *words, RandomSource source, uint64_t first, int count)
     PER_ISA(random_words);
 

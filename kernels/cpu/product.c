@@ -32,7 +32,7 @@ TEMPLATE void add_input(Vector chains[][2 * MOST_PANELS], const char *w, size_t 
                         const float *x, size_t odd, Format format, size_t rows, size_t panels) {
     // Hides that both inputs load the same weights: there is no register to keep them in.
     if (rows > 1)
-        __asm__("" : "+r"(w));
+        __asm__ volatile("" : "+r"(w));
     UNROLLED for (size_t p = 0; p < panels; p++) {
         Vector low = load_weights(format, w + p * panel_bytes, 0, odd);
         Vector high = load_weights(format, w + p * panel_bytes, 1, odd);

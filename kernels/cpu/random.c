@@ -1,12 +1,43 @@
 #include "kernels/cpu/backend.h"
 
-enum { CHUNK_WORDS = 1024 };
+enum { CHUNK_WORDS = 1024, BLOCK_LANES = LANES / 2, BATCH_VECTORS = RANDOM_BATCH / BLOCK_LANES };
+
+// One word of several blocks, each in the low half of a lane; the high halves are ignored.
+typedef uint64_t Words __attribute__((vector_size(sizeof(Vector))));
+
+// random_block across lanes. Compilers vectorize the original with more shuffling than work.
+TEMPLATE void random_batch(uint32_t *words, RandomSource source, uint64_t first) {
+    const Words zero = {0};
+    Words a[BATCH_VECTORS], b[BATCH_VECTORS], c[BATCH_VECTORS], d[BATCH_VECTORS], lane = zero;
+    UNROLLED for (int i = 0; i < BLOCK_LANES; i++) lane[i] = i;
+    UNROLLED for (size_t v = 0; v < BATCH_VECTORS; v++) {
+        a[v] = lane + v * BLOCK_LANES + first, b[v] = a[v] >> 32;
+        c[v] = zero + source.stream, d[v] = c[v] >> 32;
+    }
+    UNROLLED for (uint64_t turn = 0; turn < 10; turn++) {
+        Words key_low = zero + (source.seed + turn * PHILOX_LOW_KEY_STEP);
+        Words key_high = zero + ((source.seed >> 32) + turn * PHILOX_HIGH_KEY_STEP);
+        UNROLLED for (size_t v = 0; v < BATCH_VECTORS; v++) {
+            Words from_a = (Words)vector_multiply_halves(a[v], zero + PHILOX_FIRST_FACTOR);
+            Words from_c = (Words)vector_multiply_halves(c[v], zero + PHILOX_SECOND_FACTOR);
+            a[v] = from_c >> 32 ^ (b[v] ^ key_low), b[v] = from_c;
+            c[v] = from_a >> 32 ^ (d[v] ^ key_high), d[v] = from_a;
+        }
+    }
+    UNROLLED for (size_t v = 0; v < BATCH_VECTORS; v++) {
+        Words ab = (a[v] & UINT32_MAX) | b[v] << 32, cd = (c[v] & UINT32_MAX) | d[v] << 32;
+        Words blocks[2];
+        UNROLLED for (int i = 0; i < 2 * BLOCK_LANES; i++) {
+            blocks[i / BLOCK_LANES][i % BLOCK_LANES] = i % 2 ? cd[i / 2] : ab[i / 2];
+        }
+        vector_store(words + 2 * v * LANES, (Vector)blocks[0]);
+        vector_store(words + (2 * v + 1) * LANES, (Vector)blocks[1]);
+    }
+}
 
 void random_words(uint32_t *words, RandomSource source, uint64_t first, int count) {
-    for (size_t block = 0; block < (size_t)count; block++) {
-        RandomWords drawn = random_block(source, first + block);
-        UNROLLED for (int i = 0; i < 4; i++) words[4 * block + i] = drawn.word[i];
-    }
+    for (size_t block = 0; block < (size_t)count; block += RANDOM_BATCH)
+        random_batch(words + 4 * block, source, first + block);
 }
 
 typedef struct {

@@ -11,4 +11,6 @@ enum { LANES = 8, TILE_ROWS = 6 };
 typedef __m256 Vector;
 
 #define vector_broadcast _mm256_set1_ps
-#define vector_fma _mm256_fmadd_ps
+#define vector_multiply_halves(a, b) _mm256_mul_epu32((__m256i)(a), (__m256i)(b))
+
+#include "kernels/x86/fma.h"

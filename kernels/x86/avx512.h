@@ -11,4 +11,6 @@ enum { LANES = 16, TILE_ROWS = 12 };
 typedef __m512 Vector;
 
 #define vector_broadcast _mm512_set1_ps
-#define vector_fma _mm512_fmadd_ps
+#define vector_multiply_halves(a, b) _mm512_mul_epu32((__m512i)(a), (__m512i)(b))
+
+#include "kernels/x86/fma.h"
