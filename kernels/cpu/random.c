@@ -26,12 +26,14 @@ TEMPLATE void random_batch(uint32_t *words, RandomSource source, uint64_t first)
     }
     UNROLLED for (size_t v = 0; v < BATCH_VECTORS; v++) {
         Words ab = (a[v] & UINT32_MAX) | b[v] << 32, cd = (c[v] & UINT32_MAX) | d[v] << 32;
-        Words blocks[2];
-        UNROLLED for (int i = 0; i < 2 * BLOCK_LANES; i++) {
-            blocks[i / BLOCK_LANES][i % BLOCK_LANES] = i % 2 ? cd[i / 2] : ab[i / 2];
+        UNROLLED for (size_t half = 0; half < 2; half++) {
+            Words blocks = ab;
+            UNROLLED for (size_t i = 0; i < BLOCK_LANES; i++) {
+                size_t block = (half * BLOCK_LANES + i) / 2;
+                blocks[i] = i % 2 ? cd[block] : ab[block];
+            }
+            vector_store(words + (2 * v + half) * LANES, (Vector)blocks);
         }
-        vector_store(words + 2 * v * LANES, (Vector)blocks[0]);
-        vector_store(words + (2 * v + 1) * LANES, (Vector)blocks[1]);
     }
 }
 

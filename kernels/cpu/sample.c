@@ -2,12 +2,12 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/rows.h"
 
-enum { BUCKETS = 1024, RACE_CHUNK = 256 };
+enum { BUCKETS = 1024, SCAN_CHUNK = 32, RACE_CHUNK = 128 };
 
 typedef struct {
     const float *logits;
     int count;
-    int32_t lowest, highest; // the logits' ranks
+    int32_t lowest, highest; // bounds on the ranks of the candidates' logits
     float *weights;
     int32_t *candidates;
 } Distribution;
@@ -101,22 +101,77 @@ static void drop_after(Distribution d, int32_t last) {
     }
 }
 
-static void keep_top_k(Distribution d, int top_k) {
-    for (int id = 0; id < d.count; id++)
-        d.candidates[id] = id;
-    drop_after(d, last_kept(d, d.count, top_k, false));
+// Makes candidates of the tokens whose logit reaches `least`, and returns their number.
+static int collect(Distribution *d, float least) {
+    int count = 0;
+    d->lowest = MAX(d->lowest, logit_rank(least));
+    for (int first = 0; first < d->count; first += SCAN_CHUNK) {
+        const float *logits = d->logits + first;
+        int length = MIN(SCAN_CHUNK, d->count - first), wanted = 0;
+        for (int i = 0; i < length; i++)
+            wanted += logits[i] >= least;
+        for (int i = 0, end = count + wanted; count < end; i++) {
+            d->candidates[count] = first + i;
+            count += logits[i] >= least;
+        }
+    }
+    return count;
 }
 
-static void keep_top_p(Distribution d, float top_p) {
+// A logit that at least `top_k` tokens reach: the least of the maxima of so many disjoint sets.
+static float top_k_floor(Distribution d, int top_k) {
+    float maxima[BUCKETS], least = INFINITY;
+    int sets = ROUND_UP(top_k, SCAN_CHUNK);
+    if (sets > BUCKETS || sets > d.count)
+        return -INFINITY;
+    memcpy(maxima, d.logits, sets * sizeof *maxima);
+    for (int first = sets; first + sets <= d.count; first += sets)
+        for (int i = 0; i < sets; i++)
+            maxima[i] = larger(maxima[i], d.logits[first + i]);
+    for (int i = 0; i < sets; i++)
+        least = MIN(least, maxima[i]);
+    return least;
+}
+
+// Returns the logit of the last token kept.
+static float keep_top_k(Distribution d, int top_k) {
+    int count = collect(&d, top_k_floor(d, top_k));
+    int32_t last = last_kept(d, count, top_k, false);
+    drop_after(d, last);
+    return d.logits[last];
+}
+
+// The sum of weight_mass over all tokens, in two halves that fit 32-bit lanes.
+static uint64_t total_mass(Distribution d) {
     uint64_t total = 0;
-    int count = 0;
-    for (int id = 0; id < d.count; id++) {
-        uint64_t mass = weight_mass(d.weights[id]);
-        total += mass;
-        d.candidates[count] = id;
-        count += mass > 0;
+    for (int first = 0; first < d.count; first += SUM_BLOCK) {
+        int32_t high = 0, low = 0;
+        for (int id = first, end = MIN(first + SUM_BLOCK, d.count); id < end; id++) {
+            float scaled = d.weights[id] * 0x1p20f;
+            high += (int32_t)scaled;
+            low += (int32_t)((scaled - (float)(int32_t)scaled) * 0x1p20f);
+        }
+        total += ((uint64_t)high << 20) + (uint64_t)low;
     }
-    drop_after(d, last_kept(d, count, nucleus_mass(total, top_p), true));
+    return total;
+}
+
+// No token below `least` has any weight.
+static void keep_top_p(Distribution d, SampleRequest request, float least) {
+    uint64_t total = total_mass(d), needed = nucleus_mass(total, request.top_p), found = 0;
+    // Tokens under this weight cannot fill what top-p leaves out. Its logit is rounded, so it is
+    // only a guess, and is checked.
+    float negligible = (1 - request.top_p) * (float)total * 0x1p-40f / (float)d.count;
+    float guess = value_of_rank(d.highest) + request.temperature * log_f32(negligible);
+    Distribution likely = d;
+    int count = collect(&likely, larger(least, guess));
+    for (int i = 0; i < count; i++)
+        found += amount(d, d.candidates[i], true);
+    if (found >= needed)
+        d = likely;
+    else
+        count = collect(&d, least);
+    drop_after(d, last_kept(d, count, needed, true));
 }
 
 // For values that are not negative.
@@ -155,10 +210,11 @@ static int32_t race(Distribution d, SampleRequest request) {
 }
 
 static int32_t draw(Distribution d, SampleRequest request) {
+    float least = -INFINITY;
     if (request.top_k > 0 && request.top_k < d.count)
-        keep_top_k(d, request.top_k);
+        least = keep_top_k(d, request.top_k);
     if (request.top_p < 1)
-        keep_top_p(d, request.top_p);
+        keep_top_p(d, request, least);
     return race(d, request);
 }
 
