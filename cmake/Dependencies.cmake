@@ -1,7 +1,6 @@
 # System libraries. scripts/packages.sh lists the packages that hold them.
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(simdjson REQUIRED)
 pkg_check_modules(mpi REQUIRED IMPORTED_TARGET ompi-c)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)

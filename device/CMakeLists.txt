@@ -1,5 +1,5 @@
 target_sources(lockstep_core PRIVATE cpu.c device.c system.c threads.c)
-target_link_libraries(lockstep_core PUBLIC OpenMP::OpenMP_C)
+target_link_libraries(lockstep_core PUBLIC Threads::Threads)
 
 if(LOCKSTEP_HAS_CUDA)
   target_sources(lockstep_core PRIVATE cuda.c)

@@ -18,7 +18,6 @@ declare -A package_groups=(
         libutf8proc-dev pkg-config --exists libutf8proc
         libxxhash-dev pkg-config --exists libxxhash'
     [test]='clang has_command clang
-        libomp-dev clang_has_openmp
         libcmocka-dev pkg-config --exists cmocka'
     [python]='python3-venv python3 -m ensurepip --version'
     [lint]='clang-format has_command clang-format
@@ -29,10 +28,6 @@ declare -A package_groups=(
 
 has_header() {
     printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | c++ -E -x c++ -
-}
-
-clang_has_openmp() {
-    echo '#include <omp.h>' | clang -fopenmp -E -x c -
 }
 
 missing_packages() {
