@@ -15,6 +15,7 @@ struct Attention {
     KvPages cache;
     Heads heads;
     const Row *rows;
+    Tensor log_sums; // its data is NULL unless they are wanted
 
     __host__ __device__ int slices() const {
         return CEIL_DIV(heads.size, ATTENTION_WIDTH);
@@ -40,6 +41,10 @@ template <int QUERIES> struct alignas(16) Softmax {
     float top[QUERIES], total[QUERIES];
     BlockMerge merge[QUERIES]; // how the newest block joins the earlier ones
 
+    __device__ float log_sum(int query) const {
+        return top[query] + log_f32(total[query]);
+    }
+
     // A warp turns a query's dot products in `weights` into weights, with zeros for masked keys.
     template <Format F> __device__ void weigh(int query, int visible, float scale, bool first) {
         int lane = threadIdx.x % WARP;
@@ -50,9 +55,7 @@ template <int QUERIES> struct alignas(16) Softmax {
             scores[i] = key < visible ? weights[query][key] * scale : -INFINITY;
             block_top = larger(block_top, scores[i]);
         }
-#pragma unroll
-        for (int half = WARP / 2; half > 0; half /= 2)
-            block_top = larger(block_top, __shfl_xor_sync(WHOLE_WARP, block_top, half));
+        block_top = largest_of_lanes(block_top);
 #pragma unroll
         for (int i = 0; i < KEY_BLOCK / WARP; i++) {
             int key = i * WARP + lane;

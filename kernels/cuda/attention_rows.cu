@@ -163,6 +163,8 @@ __global__ void __launch_bounds__(THREADS, 3) attend_rows(Attention a, Partials 
         if (!partials.data) {
             set_operand(a.out, share.row, head * size + share.element,
                         outputs[i] / softmax.total[i]);
+            if (a.log_sums.data && share.element == 0)
+                f32_at(a.log_sums, share.row, head) = softmax.log_sum(i);
             continue;
         }
         float *partial = partials.at(a.heads, share.row, head, first);
@@ -223,12 +225,17 @@ bool attention_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Err
 
 void cuda_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Heads heads,
                     const Row *rows, int longest) {
+    cuda_attention_saving(k, out, Tensor{}, queries, cache, heads, rows, longest);
+}
+
+void cuda_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, Tensor queries,
+                           KvPages cache, Heads heads, const Row *rows, int longest) {
     if (out.rows == 0 || heads.query_count == 0)
         return;
-    Attention a = {out, queries, cache, heads, rows};
+    Attention a = {out, queries, cache, heads, rows, log_sums};
     auto kernel = cache.format == FORMAT_F32 ? attend_rows<FORMAT_F32> : attend_rows<FORMAT_BF16>;
     int blocks = CEIL_DIV(longest, KEY_BLOCK);
-    if (blocks > 1 && out.rows <= MOST_SPLIT_ROWS &&
+    if (blocks > 1 && !log_sums.data && out.rows <= MOST_SPLIT_ROWS &&
         Partials::count(out.rows, heads, blocks) <= workspace_of(k).partial_capacity) {
         Partials partials = {workspace_of(k).partials, blocks};
         launch(k, kernel, {Share::grid(a, blocks), THREADS}, a, partials);

@@ -5,11 +5,13 @@
 
 namespace {
 
-using Shape = TileShape<QUERY_TILE, ATTENTION_WIDTH, 8, 4>;
+constexpr int THREADS = 128;
+
+template <int COLS> using ShapeOf = TileShape<QUERY_TILE, COLS, QUERY_TILE * COLS / THREADS / 4, 4>;
 
 // A head's queries need not be aligned, so they load element by element.
 template <Format F> struct QueryLoader {
-    static constexpr int ROWS_AT_ONCE = Shape::THREADS / TILE_DEPTH;
+    static constexpr int ROWS_AT_ONCE = THREADS / TILE_DEPTH;
     static constexpr int HELD = QUERY_TILE / ROWS_AT_ONCE;
 
     const Attention &a;
@@ -51,82 +53,105 @@ struct Causal {
     }
 };
 
-template <Format F> struct Tile {
-    using CacheLoader = PieceLoader<F, ATTENTION_WIDTH, Shape::THREADS>;
+// It computes WIDTH elements of the outputs.
+template <Format F, int WIDTH> struct Tile {
+    using Scores = ShapeOf<KEY_BLOCK>;
+    using Values = ShapeOf<WIDTH>;
+    static constexpr bool SHORT_HEADS = WIDTH < ATTENTION_WIDTH;
+
+    struct Shared {
+        union {
+            typename Scores::Shared score_stages;
+            typename Values::Shared value_stages;
+        };
+        Softmax<QUERY_TILE> softmax;
+    };
 
     const Attention &a;
-    Shape::Shared &stages;
-    Softmax<QUERY_TILE> &softmax;
+    Shared &shared;
     int first_row, head, first_element;
 
     __device__ void weigh(const Page &page, Causal mask, bool first) const {
         int size = a.heads.size;
-        CacheLoader keys({page.keys, mask.visible(QUERY_TILE - 1), size, 1, PANEL_ROWS, KEY_BLOCK});
-        Shape::Sums scores = {};
-        multiply_tile<Shape>(scores, stages, QueryLoader<F>{a, first_row, head, {}}, keys, size);
-        each_sum<Shape>(
-            [&](int i, int j) { softmax.weights[Shape::row(i)][Shape::col(j)] = scores[i][j]; });
+        PieceLoader<F, KEY_BLOCK, THREADS> keys(
+            {page.keys, mask.visible(QUERY_TILE - 1), size, 1, PANEL_ROWS, KEY_BLOCK});
+        typename Scores::Sums scores = {};
+        multiply_tile<Scores, SHORT_HEADS>(scores, shared.score_stages,
+                                           QueryLoader<F>{a, first_row, head, {}}, keys, size);
+        each_run<Scores>([&](int i, int j) {
+            write_run(&shared.softmax.weights[Scores::row(i)][Scores::col(j)], &scores[i][j]);
+        });
         __syncthreads();
-        for (int query = threadIdx.x / WARP; query < QUERY_TILE; query += Shape::THREADS / WARP)
+        float scale = attention_scale(size);
+        for (int query = threadIdx.x / WARP; query < QUERY_TILE; query += THREADS / WARP)
             if (mask.visible(query) > 0)
-                softmax.template weigh<F>(query, mask.visible(query), attention_scale(size), first);
+                shared.softmax.template weigh<F>(query, mask.visible(query), scale, first);
         __syncthreads();
     }
 
-    __device__ void add_values(Shape::Sums &outputs, const Page &page, Causal mask,
+    __device__ void add_values(typename Values::Sums &outputs, const Page &page, Causal mask,
                                bool first) const {
+        const Softmax<QUERY_TILE> &softmax = shared.softmax;
         constexpr size_t row_pieces = sizeof softmax.weights[0] / sizeof(Piece);
         int size = a.heads.size, depth = mask.visible(QUERY_TILE - 1);
-        PieceLoader<FORMAT_F32, QUERY_TILE, Shape::THREADS> weights(
+        PieceLoader<FORMAT_F32, QUERY_TILE, THREADS> weights(
             {reinterpret_cast<const Piece *>(softmax.weights), QUERY_TILE, depth, row_pieces,
              PANEL_ROWS * row_pieces, 1});
-        CacheLoader values(
+        PieceLoader<F, WIDTH, THREADS> values(
             {page.values + first_element, size - first_element, depth, 1, PANEL_ROWS, size});
-        Shape::Sums sums = {};
-        multiply_tile<Shape>(sums, stages, weights, values, depth, mask);
-        each_sum<Shape>([&](int i, int j) {
+        typename Values::Sums sums = {};
+        multiply_tile<Values, true>(sums, shared.value_stages, weights, values, depth, mask);
+        each_sum<Values>([&](int i, int j) {
             if (first)
                 outputs[i][j] = sums[i][j];
-            else if (mask.visible(Shape::row(i)) > 0)
-                outputs[i][j] = merged(softmax.merge[Shape::row(i)], outputs[i][j], sums[i][j]);
+            else if (mask.visible(Values::row(i)) > 0)
+                outputs[i][j] = merged(softmax.merge[Values::row(i)], outputs[i][j], sums[i][j]);
         });
     }
 
     __device__ void run() const {
         Row row = a.rows[first_row];
         int kv_head = (a.heads.group_offset + head) / a.heads.group_size;
-        Shape::Sums outputs = {};
+        typename Values::Sums outputs = {};
         for (int block = 0; block * KEY_BLOCK < row.position + QUERY_TILE; block++) {
             Page page = find_page(a.cache, a.heads, row.sequence, block, kv_head);
             Causal mask = {row.position + 1 - block * KEY_BLOCK};
             weigh(page, mask, block == 0);
             add_values(outputs, page, mask, block == 0);
         }
-        each_sum<Shape>([&](int i, int j) {
-            int query = Shape::row(i), element = first_element + Shape::col(j);
+        each_sum<Values>([&](int i, int j) {
+            int query = Values::row(i), element = first_element + Values::col(j);
             if (element < a.heads.size)
                 store_operand(a.out.data, F,
                               index_in(a.out, first_row + query, head * a.heads.size + element),
-                              outputs[i][j] / softmax.total[query]);
+                              outputs[i][j] / shared.softmax.total[query]);
         });
+        if (a.log_sums.data && first_element == 0 && threadIdx.x < QUERY_TILE)
+            f32_at(a.log_sums, first_row + threadIdx.x, head) = shared.softmax.log_sum(threadIdx.x);
     }
 };
 
-template <Format F> __global__ void __launch_bounds__(Shape::THREADS, 3) attend_tiles(Attention a) {
-    __shared__ Shape::Shared stages;
-    __shared__ Softmax<QUERY_TILE> softmax;
+template <Format F, int WIDTH>
+__global__ void __launch_bounds__(THREADS, 3) attend_tiles(Attention a) {
+    using Work = Tile<F, WIDTH>;
+    __shared__ typename Work::Shared shared;
     // The last rows have the most keys, so they go first.
-    int index = gridDim.x - 1 - blockIdx.x, first_element = blockIdx.y * ATTENTION_WIDTH;
+    int index = gridDim.x - 1 - blockIdx.x, first_element = blockIdx.y * WIDTH;
     int first_row = index / a.heads.query_count * QUERY_TILE, head = index % a.heads.query_count;
     await_inputs();
     if (a.tiled(first_row))
-        Tile<F>{a, stages, softmax, first_row, head, first_element}.run();
+        Work{a, shared, first_row, head, first_element}.run();
+}
+
+template <Format F> auto kernel_for(int head_size) {
+    constexpr int narrow = ATTENTION_WIDTH / 2;
+    return head_size <= narrow ? attend_tiles<F, narrow> : attend_tiles<F, ATTENTION_WIDTH>;
 }
 
 } // namespace
 
 void attention_tiles(const Kernels *k, const Attention &a) {
+    auto choose = a.cache.format == FORMAT_F32 ? kernel_for<FORMAT_F32> : kernel_for<FORMAT_BF16>;
     dim3 blocks(a.out.rows / QUERY_TILE * a.heads.query_count, a.slices());
-    launch(k, a.cache.format == FORMAT_F32 ? attend_tiles<FORMAT_F32> : attend_tiles<FORMAT_BF16>,
-           {blocks, Shape::THREADS}, a);
+    launch(k, choose(a.heads.size), {blocks, THREADS}, a);
 }

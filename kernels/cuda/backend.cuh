@@ -21,6 +21,8 @@ struct Workspace {
     struct SampleRow *sample_rows;
     struct SampleChunk *sample_chunks;
     struct Cublas *cublas;
+    unsigned *ticket, *tile_turns; // see turns.cuh
+    struct BackwardWorkspace *backward;
 };
 
 inline const Workspace &workspace_of(const Kernels *k) {
@@ -40,6 +42,12 @@ __device__ __forceinline__ void await_inputs() {
     asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// The shared memory that the launch reserved.
+template <class T> __device__ __forceinline__ T &dynamic_shared() {
+    extern __shared__ uint4 reserved[];
+    return *reinterpret_cast<T *>(reserved);
 }
 
 struct Grid {
@@ -85,6 +93,16 @@ __device__ __forceinline__ void set_operand(const Tensor &tensor, int row, int c
     store_operand(tensor.data, tensor.format, index_in(tensor, row, col), value);
 }
 
+__device__ __forceinline__ float element_at(const Tensor &tensor, int row, int col) {
+    return load_element(tensor.data, tensor.format, index_in(tensor, row, col));
+}
+
+// Whether every row starts at a multiple of 16 bytes.
+__host__ __device__ inline bool rows_are_aligned(const Tensor &tensor) {
+    size_t row_step = tensor.stride * (tensor.format == FORMAT_F32 ? 4 : 2);
+    return (reinterpret_cast<uintptr_t>(tensor.data) | row_step) % 16 == 0;
+}
+
 // The operations of kernels/kernels.h.
 void cuda_pack(const Kernels *k, Matrix matrix, int first_row, Tensor source);
 void cuda_fill_normal(const Kernels *k, Tensor out, NormalFill fill);
@@ -101,6 +119,18 @@ void cuda_swiglu(const Kernels *k, Tensor out, Tensor gate, Tensor up);
 void cuda_select_rows(const Kernels *k, Tensor out, Tensor source, const int32_t *indices);
 void cuda_sample(const Kernels *k, SampleResult *results, Tensor logits,
                  const SampleRequest *requests);
+void cuda_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, Tensor queries,
+                           KvPages cache, Heads heads, const Row *rows, int longest);
+void cuda_attention_backward(const Kernels *k, const AttentionBackward *work);
+void cuda_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume);
+void cublas_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume);
+
+// Each fills its file's slots of the table.
+void cuda_add_training_cells(Kernels *kernels);
+void cuda_add_training_sums(Kernels *kernels);
+
+// A product reads its weights before await_inputs, so this keeps it from overtaking their packing.
+void end_packing(const Kernels *k);
 
 // cuda_matmul for few rows, and the multiplications that it gives the busiest multiprocessor.
 void matmul_strips(const Kernels *k, Tensor out, Tensor x, Matrix weight);
@@ -110,3 +140,5 @@ double strips_work(const Kernels *k, Tensor out, int depth);
 bool attention_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *error);
 bool sample_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *error);
 bool cublas_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *error);
+bool tiles_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *error);
+bool backward_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *error);

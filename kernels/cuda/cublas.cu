@@ -1,4 +1,4 @@
-// The matrix product of the inexact table. cuBLAS is large, so only this table loads it.
+// The matrix products of the inexact table. cuBLAS is large, so only this table loads it.
 #include "kernels/cuda/layout.cuh"
 
 #include <cublas_v2.h>
@@ -56,6 +56,25 @@ void close_handle(void *resource) {
     cublas->destroy(cublas->handle);
 }
 
+int leading(Tensor tensor) {
+    return MAX(static_cast<int>(tensor.stride), tensor.cols);
+}
+
+// out[r][c] = dot(x[r], y[c]), or with `by_columns` that of their columns. To cuBLAS, whose
+// matrices are column-major, each of the three is its own transpose.
+void multiply(const Kernels *k, Tensor out, Tensor x, Tensor y, bool by_columns, bool resume) {
+    const Cublas *cublas = workspace_of(k).cublas;
+    const float one = 1, kept = resume;
+    cudaDataType type = x.format == FORMAT_F32 ? CUDA_R_32F : CUDA_R_16BF;
+    cublasStatus_t status = cublas->gemm(
+        cublas->handle, by_columns ? CUBLAS_OP_N : CUBLAS_OP_T,
+        by_columns ? CUBLAS_OP_T : CUBLAS_OP_N, out.cols, out.rows, by_columns ? x.rows : x.cols,
+        &one, y.data, type, leading(y), x.data, type, leading(x), &kept, out.data, CUDA_R_32F,
+        leading(out), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    if (k->device->failure.status == STATUS_OK)
+        succeeded(cublas, status, &k->device->failure);
+}
+
 } // namespace
 
 bool cublas_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *error) {
@@ -78,14 +97,13 @@ bool cublas_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error 
 void cublas_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
     if (out.rows == 0 || out.cols == 0 || x.cols == 0)
         return matmul_strips(k, out, x, weight); // it writes the zeros and reads no weight
-    const Cublas *cublas = workspace_of(k).cublas;
-    const float one = 1, zero = 0;
-    cudaDataType type = weight.format == FORMAT_F32 ? CUDA_R_32F : CUDA_R_16BF;
-    auto leading = [](Tensor tensor) { return MAX(static_cast<int>(tensor.stride), tensor.cols); };
-    cublasStatus_t status =
-        cublas->gemm(cublas->handle, CUBLAS_OP_T, CUBLAS_OP_N, out.cols, out.rows, x.cols, &one,
-                     weight.data, type, cublas_stride(weight.cols), x.data, type, leading(x), &zero,
-                     out.data, CUDA_R_32F, leading(out), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
-    if (k->device->failure.status == STATUS_OK)
-        succeeded(cublas, status, &k->device->failure);
+    Tensor rows = tensor_dense(weight.data, weight.format, weight.rows, weight.cols);
+    rows.stride = cublas_stride(weight.cols);
+    multiply(k, out, x, rows, false, false);
+}
+
+void cublas_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume) {
+    if (out.rows == 0 || out.cols == 0 || x.rows == 0)
+        return cuda_weight_gradient(k, out, gradient, x, resume);
+    multiply(k, out, gradient, x, true, resume);
 }

@@ -1,24 +1,7 @@
-// The operations that give each element a thread of its own.
-#include "kernels/cuda/layout.cuh"
+// The operations that take an element at a time.
+#include "kernels/cuda/cells.cuh"
 
 namespace {
-
-constexpr int THREADS = 256;
-
-// Calls operation(row, col) for every cell.
-template <class Operation> __global__ void each_cell(int cols, Operation operation) {
-    unsigned blocks_in_row = CEIL_DIV(cols, THREADS);
-    int row = blockIdx.x / blocks_in_row, col = blockIdx.x % blocks_in_row * THREADS + threadIdx.x;
-    await_inputs();
-    if (col < cols)
-        operation(row, col);
-}
-
-template <class Operation>
-void for_cells(const Kernels *k, int rows, int cols, Operation operation) {
-    launch(k, each_cell<Operation>, {dim3(rows * CEIL_DIV(cols, THREADS)), THREADS}, cols,
-           operation);
-}
 
 struct Pack {
     Matrix matrix;
@@ -126,12 +109,15 @@ __global__ void fence() {}
 
 } // namespace
 
-void cuda_pack(const Kernels *k, Matrix matrix, int first_row, Tensor source) {
-    for_cells(k, source.rows, source.cols, Pack{matrix, workspace_of(k).exact, first_row, source});
-    // A product reads its weights before await_inputs, so nothing may overtake the packing.
+void end_packing(const Kernels *k) {
     Grid in_order = {dim3(1), 1};
     in_order.starts_early = false;
     launch(k, fence, in_order);
+}
+
+void cuda_pack(const Kernels *k, Matrix matrix, int first_row, Tensor source) {
+    for_cells(k, source.rows, source.cols, Pack{matrix, workspace_of(k).exact, first_row, source});
+    end_packing(k);
 }
 
 void cuda_fill_normal(const Kernels *k, Tensor out, NormalFill fill) {

@@ -38,6 +38,8 @@ bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     TRY(ALLOC(arena, workspace, 1, error) && inspect_device(kernels->device, workspace, error) &&
         attention_prepare(arena, kernels, workspace, error) &&
         sample_prepare(arena, kernels, workspace, error) &&
+        tiles_prepare(arena, kernels, workspace, error) &&
+        (!kernels->limits.training || backward_prepare(arena, kernels, workspace, error)) &&
         (exact || cublas_prepare(arena, kernels, workspace, error)));
     workspace->exact = exact;
     kernels->name = exact ? "cuda" : "cublas";
@@ -54,5 +56,10 @@ bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     kernels->swiglu = cuda_swiglu;
     kernels->select_rows = cuda_select_rows;
     kernels->sample = cuda_sample;
+    kernels->attention_saving = cuda_attention_saving;
+    kernels->attention_backward = cuda_attention_backward;
+    kernels->weight_gradient = exact ? cuda_weight_gradient : cublas_weight_gradient;
+    cuda_add_training_cells(kernels);
+    cuda_add_training_sums(kernels);
     return true;
 }

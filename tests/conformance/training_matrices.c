@@ -100,7 +100,7 @@ void weight_gradient_conforms_at_every_edge(void **state) {
 
 void weight_gradient_conforms_on_large_shapes(void **state) {
     static const int shapes[][3] = {{20, 24, 8321}, {192, 136, 600}, {4099, 30, 140},
-                                    {9, 2100, 258}, {301, 270, 131}, {2050, 1100, 5}};
+                                    {9, 2100, 258}, {700, 830, 260}, {1403, 1530, 131}};
     REQUIRE_SLOT(*state, weight_gradient);
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check_product(*state, gradient_scenario,
