@@ -1,5 +1,4 @@
-// Attention as two products a page. Its keys are Panels of KEY_BLOCK outputs, and its values are
-// Panels of KEY_BLOCK inputs.
+// Attention as two products a page.
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/rows.h"
 
@@ -8,16 +7,12 @@ _Static_assert(KEY_BLOCK == (int)PRODUCT_WIDTH && KEY_BLOCK == DOT_BLOCK,
 
 enum { TASK_QUERIES = 96 }; // a query is one head of one row
 
-typedef struct {
-    Panels keys, values;
-} Page;
-
 size_t cpu_kv_page_bytes(Format format, int head_size) {
     return cpu_matrix_bytes(format, KEY_BLOCK, head_size) +
            cpu_matrix_bytes(format, head_size, KEY_BLOCK);
 }
 
-static Page find_page(KvPages cache, Heads heads, int sequence, int block, int kv_head) {
+Page find_page(KvPages cache, Heads heads, int sequence, int block, int kv_head) {
     const int32_t *pages = cache.page_table + (size_t)sequence * cache.pages_per_sequence;
     size_t index = (size_t)pages[block] * heads.kv_count + kv_head;
     char *data = (char *)cache.data + index * cpu_kv_page_bytes(cache.format, heads.size);
@@ -75,7 +70,7 @@ void cpu_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tensor qkv,
 // A task takes one segment (neighbouring rows of one page) and some heads of one KV group.
 typedef struct {
     const Kernels *k;
-    Tensor out, queries;
+    Tensor out, log_sums, queries;
     KvPages cache;
     Heads heads;
     const Row *rows;
@@ -186,6 +181,9 @@ static void attend(const Attention *job, Scratch *scratch, Range rows, Range hea
         void *out = query_at(job->out, rows, heads, size, query);
         float total = scratch->total[query];
         STORE_OPERANDS(out, job->out.format, i, size, output[i] / total);
+        if (job->log_sums.data)
+            *(float *)query_at(job->log_sums, rows, heads, 1, query) =
+                scratch->top[query] + log_f32(total);
     }
 }
 
@@ -214,8 +212,8 @@ static int find_segments(int *starts, const Row *rows, int count, int most_rows)
     return segments;
 }
 
-void cpu_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Heads heads,
-                   const Row *rows, int longest) {
+void cpu_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, Tensor queries,
+                          KvPages cache, Heads heads, const Row *rows, int longest) {
     (void)longest;
     if (heads.query_count == 0 || out.rows == 0)
         return;
@@ -223,10 +221,15 @@ void cpu_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, 
     int group = MIN(heads.group_size, heads.query_count);
     // A group is split only if it is too large, or if threads would otherwise have no task.
     int parts = MAX(1, threads_count(k->device->threads) / (heads.kv_count * out.rows));
-    Attention job = {k, out, queries, cache, heads, rows, starts};
+    Attention job = {k, out, log_sums, queries, cache, heads, rows, starts};
     job.heads_per_task = MIN(CEIL_DIV(group, parts), TASK_QUERIES);
     job.tasks_per_group = CEIL_DIV(group, job.heads_per_task);
     job.segment_count = find_segments(starts, rows, out.rows, TASK_QUERIES / job.heads_per_task);
     threads_run(k->device->threads, job.segment_count * job.tasks_per_group * heads.kv_count,
                 attention_task, &job);
+}
+
+void cpu_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Heads heads,
+                   const Row *rows, int longest) {
+    cpu_attention_saving(k, out, (Tensor){0}, queries, cache, heads, rows, longest);
 }

@@ -10,8 +10,10 @@ enum {
 };
 
 typedef struct {
-    float *wide_x; // matmul's x
-    char *scratch; // for each thread, scratch_bytes that any task may use
+    float *wide; // a piece of a product's broadcast operand
+    size_t wide_floats;
+    float *x_panels; // a piece of weight_gradient's x
+    char *scratch;   // for each thread, scratch_bytes that any task may use
     size_t scratch_bytes;
     int *segment_starts; // attention's: one for each row, and one more
     float *weights;      // sample's: a vocabulary for each of `sample_tasks`
@@ -37,7 +39,20 @@ void for_each_row(const Kernels *k, Tensor shape, RowTask task, const void *cont
 void random_words(uint32_t *words, RandomSource source, uint64_t first, int count)
     PER_ISA(random_words);
 
+// Makes the rows of `to` from the columns of the operand `source`.
+void widen_transposed(const Kernels *k, WideRows to, Tensor source) PER_ISA(widen_transposed);
+
+// Keys are Panels of KEY_BLOCK outputs, and values are Panels of KEY_BLOCK inputs.
+typedef struct {
+    Panels keys, values;
+} Page;
+
+Page find_page(KvPages cache, Heads heads, int sequence, int block, int kv_head) PER_ISA(find_page);
+
 size_t attention_scratch_bytes(int head_size) PER_ISA(attention_scratch_bytes);
+size_t attention_backward_scratch_bytes(int head_size) PER_ISA(attention_backward_scratch_bytes);
+size_t wide_operand_floats(KernelLimits limits) PER_ISA(wide_operand_floats);
+size_t x_panels_floats(KernelLimits limits) PER_ISA(x_panels_floats);
 
 // Declares cpu_NAME as the table's entry NAME.
 #define OPERATION(name) __typeof__(*((Kernels *)0)->name) cpu_##name PER_ISA(name)
@@ -53,4 +68,18 @@ OPERATION(attention);
 OPERATION(swiglu);
 OPERATION(select_rows);
 OPERATION(sample);
+OPERATION(attention_saving);
+OPERATION(attention_backward);
+OPERATION(fold_heads);
+OPERATION(pack_transposed);
+OPERATION(weight_gradient);
+OPERATION(embed_backward);
+OPERATION(norm_backward);
+OPERATION(swiglu_backward);
+OPERATION(cross_entropy);
+OPERATION(add);
+OPERATION(round);
+OPERATION(column_sums);
+OPERATION(row_squares);
+OPERATION(adam);
 #undef OPERATION

@@ -31,27 +31,6 @@ typedef struct {
     float epsilon;
 } AddNorm;
 
-static float sum_of_squares(const float *values, int count) {
-    float total = 0;
-    for (int first = 0; first < count; first += SUM_BLOCK) {
-        _Alignas(Vector) float squares[SUM_BLOCK];
-        int length = MIN(SUM_BLOCK, count - first);
-        for (int i = 0; i < length; i++)
-            squares[i] = values[first + i] * values[first + i];
-        total += sum_block(squares, length);
-    }
-    return total;
-}
-
-static void add_rows(float *sum, const float *residual, const float *branch, int count) {
-    if (sum == residual) // the overlap test of the other loop would send this to scalar code
-        for (int i = 0; i < count; i++)
-            sum[i] += branch[i];
-    else
-        for (int i = 0; i < count; i++)
-            sum[i] = residual[i] + branch[i];
-}
-
 static void add_norm_row(const void *context, int row) {
     const AddNorm *job = context;
     int count = job->normed.cols;

@@ -1,14 +1,22 @@
-// Widens x once, then gives each task a rectangle of the output at its full depth.
+// The threaded products. They lay out their operands a piece at a time, small enough to stay in the
+// shared cache, and then give each task a rectangle of the output.
 #include "kernels/cpu/backend.h"
 
 // Less than this is done before another thread would have started.
 enum { LEAST_TASK_PRODUCTS = 1 << 17 };
 
+enum {
+    PIECE_ROWS = 4 * MATMUL_ROWS,
+    PIECE_FLOATS = PIECE_ROWS * 2048, // of either operand
+    PIECE_TOKENS = 1024,              // that weight_gradient sums over
+};
+
 typedef struct {
     const Kernels *k;
-    Tensor out, x;
+    Tensor out;
     WideRows wide_x;
     Panels weight;
+    bool resume;
     int row_parts, column_parts;
 } Matmul;
 
@@ -17,22 +25,16 @@ static Range even_part(int count, int parts, int index) {
                    (int)((int64_t)count * (index + 1) / parts)};
 }
 
-static void widen_x(const void *context, int row) {
-    const Matmul *job = context;
-    widen_row(job->wide_x, row, tensor_at(job->x, row, 0), job->x.format, job->x.cols);
-}
-
 static void multiply_part(const void *context, int index, int thread) {
     const Matmul *job = context;
     Range rows = even_part(job->out.rows, job->row_parts, index / job->column_parts);
     Range panels =
         even_part(CEIL_DIV(job->out.cols, PANEL), job->column_parts, index % job->column_parts);
     int first = panels.begin * PANEL, count = MIN(panels.end * PANEL, job->out.cols) - first;
-    float *sums = thread_scratch(job->k, thread);
-    product(sums, wide_rows_slice(job->wide_x, rows.begin, range_size(rows)),
-            panels_slice(job->weight, first, count));
-    for (int row = rows.begin; row < rows.end; row++, sums += PRODUCT_WIDTH)
-        memcpy(tensor_at(job->out, row, first), sums, count * sizeof *sums);
+    product_into(tensor_cols(tensor_rows(job->out, rows.begin, range_size(rows)), first, count),
+                 thread_scratch(job->k, thread),
+                 wide_rows_slice(job->wide_x, rows.begin, range_size(rows)),
+                 panels_slice(job->weight, first, count), job->resume);
 }
 
 // As few as can be, but the same number for each thread that is worth using.
@@ -43,15 +45,86 @@ static int count_column_parts(Tensor out, int depth, int threads) {
     return MIN(parts, CEIL_DIV(out.cols, PANEL));
 }
 
-void cpu_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
+static void multiply(const Kernels *k, Tensor out, WideRows x, Panels weight, bool resume) {
     Threads *threads = k->device->threads;
-    Matmul job = {.k = k,
-                  .out = out,
-                  .x = x,
-                  .wide_x = wide_rows_at(((Workspace *)k->workspace)->wide_x, x.rows),
-                  .weight = matrix_panels(weight),
+    Matmul job = {k,
+                  out,
+                  x,
+                  weight,
+                  resume,
                   .row_parts = CEIL_DIV(out.rows, MATMUL_ROWS),
-                  .column_parts = count_column_parts(out, x.cols, threads_count(threads))};
-    for_each_row(k, x, widen_x, &job);
+                  .column_parts = count_column_parts(out, weight.inputs, threads_count(threads))};
     threads_run(threads, job.row_parts * job.column_parts, multiply_part, &job);
+}
+
+// The size, a multiple of `unit`, that cuts `count` into the fewest even pieces of at most `most`.
+static int piece_size(int count, int most, int unit) {
+    int units = MAX(CEIL_DIV(count, unit), 1);
+    return CEIL_DIV(units, CEIL_DIV(units, most / unit)) * unit;
+}
+
+typedef struct {
+    WideRows to;
+    Tensor from;
+} Widening;
+
+static void widen_x(const void *context, int row) {
+    const Widening *job = context;
+    widen_row(job->to, row, tensor_at(job->from, row, 0), job->from.format, job->from.cols);
+}
+
+static void matmul_rows(const Kernels *k, Tensor out, Tensor x, Panels weight) {
+    const Workspace *workspace = k->workspace;
+    WideRows wide = wide_rows_at(workspace->wide, x.rows);
+    int step = piece_size(x.cols, (int)(workspace->wide_floats / x.rows), DOT_BLOCK);
+    for (int input = 0; input == 0 || input < x.cols; input += step) {
+        Tensor piece = tensor_cols(x, input, MIN(step, x.cols - input));
+        for_each_row(k, piece, widen_x, &(Widening){wide, piece});
+        multiply(k, out, wide, panels_inputs(weight, input, piece.cols), input > 0);
+    }
+}
+
+void cpu_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
+    for (int row = 0, step = piece_size(x.rows, PIECE_ROWS, 1); row < x.rows; row += step) {
+        int count = MIN(step, x.rows - row);
+        matmul_rows(k, tensor_rows(out, row, count), tensor_rows(x, row, count),
+                    matrix_panels(weight));
+    }
+}
+
+static int piece_tokens(KernelLimits limits) {
+    return MIN(PIECE_TOKENS, ROUND_UP(MAX(limits.rows, 1), DOT_BLOCK));
+}
+
+size_t x_panels_floats(KernelLimits limits) {
+    return limits.training ? (size_t)piece_tokens(limits) * (PIECE_FLOATS / PIECE_TOKENS) : 0;
+}
+
+size_t wide_operand_floats(KernelLimits limits) {
+    size_t rows = limits.training ? PIECE_ROWS : MIN(limits.rows, PIECE_ROWS);
+    size_t depth = MAX(limits.depth, limits.training ? piece_tokens(limits) : 1);
+    return MIN(rows * ROUND_UP(depth, DOT_BLOCK), PIECE_FLOATS);
+}
+
+// The columns of x become f32 panels, and those of the gradient are broadcast.
+static void add_tokens(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume) {
+    const Workspace *workspace = k->workspace;
+    Matrix columns = {workspace->x_panels, FORMAT_F32, x.cols, x.rows};
+    cpu_pack_transposed(k, columns, 0, x);
+    for (int row = 0, step = piece_size(out.rows, PIECE_ROWS, PANEL); row < out.rows; row += step) {
+        WideRows wide = wide_rows_at(workspace->wide, MIN(step, out.rows - row));
+        widen_transposed(k, wide, tensor_cols(gradient, row, wide.rows));
+        multiply(k, tensor_rows(out, row, wide.rows), wide, matrix_panels(columns), resume);
+    }
+}
+
+void cpu_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume) {
+    int token_step = piece_size(x.rows, piece_tokens(k->limits), DOT_BLOCK);
+    int col_step = piece_size(x.cols, PIECE_FLOATS / PIECE_TOKENS, PRODUCT_WIDTH);
+    for (int col = 0; col < x.cols; col += col_step)
+        for (int token = 0; token == 0 || token < x.rows; token += token_step) {
+            int cols = MIN(col_step, x.cols - col), tokens = MIN(token_step, x.rows - token);
+            add_tokens(k, tensor_cols(out, col, cols), tensor_rows(gradient, token, tokens),
+                       tensor_cols(tensor_rows(x, token, tokens), col, cols), resume || token > 0);
+        }
 }

@@ -4,13 +4,18 @@
 static bool alloc_workspace(Arena *arena, Device *device, KernelLimits limits, Workspace *workspace,
                             Error *error) {
     size_t threads = threads_count(device->threads);
-    size_t sums_bytes = sizeof(float) * MIN(limits.rows, MATMUL_ROWS) * PRODUCT_WIDTH;
+    size_t sums_bytes = sizeof(float) * MATMUL_ROWS * PRODUCT_WIDTH;
     size_t attention_bytes = attention_scratch_bytes(limits.heads.size);
-    size_t wide_bytes = sizeof(float) * limits.rows * ROUND_UP((size_t)limits.depth, DOT_BLOCK);
+    if (limits.training)
+        attention_bytes = MAX(attention_bytes, attention_backward_scratch_bytes(limits.heads.size));
+    workspace->wide_floats = wide_operand_floats(limits);
     workspace->scratch_bytes = MAX(sums_bytes, attention_bytes);
     workspace->sample_tasks = MIN((int)threads, limits.sample_rows);
     size_t tokens = (size_t)workspace->sample_tasks * limits.vocabulary;
-    TRY(workspace->wide_x = device->alloc(device, arena, wide_bytes, error));
+    TRY(workspace->wide =
+            device->alloc(device, arena, workspace->wide_floats * sizeof(float), error));
+    TRY(workspace->x_panels =
+            device->alloc(device, arena, x_panels_floats(limits) * sizeof(float), error));
     TRY(workspace->scratch =
             device->alloc(device, arena, threads * workspace->scratch_bytes, error));
     TRY(workspace->weights = device->alloc(device, arena, tokens * sizeof(float), error));
@@ -36,5 +41,19 @@ bool ISA_OPEN(Arena *arena, Kernels *kernels, Error *error) {
     kernels->swiglu = cpu_swiglu;
     kernels->select_rows = cpu_select_rows;
     kernels->sample = cpu_sample;
+    kernels->attention_saving = cpu_attention_saving;
+    kernels->attention_backward = cpu_attention_backward;
+    kernels->fold_heads = cpu_fold_heads;
+    kernels->pack_transposed = cpu_pack_transposed;
+    kernels->weight_gradient = cpu_weight_gradient;
+    kernels->embed_backward = cpu_embed_backward;
+    kernels->norm_backward = cpu_norm_backward;
+    kernels->swiglu_backward = cpu_swiglu_backward;
+    kernels->cross_entropy = cpu_cross_entropy;
+    kernels->add = cpu_add;
+    kernels->round = cpu_round;
+    kernels->column_sums = cpu_column_sums;
+    kernels->row_squares = cpu_row_squares;
+    kernels->adam = cpu_adam;
     return true;
 }

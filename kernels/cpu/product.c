@@ -1,7 +1,5 @@
 #include "kernels/cpu/product.h"
 
-#include <stdbool.h>
-
 enum {
     CACHE_LINE = 64,
     MOST_PANELS = 4, // in a tile
@@ -116,6 +114,16 @@ static void widen_panel(float *to, const char *w, int pairs) {
         }
 }
 
+void widen_panels(Panels to, Panels from) {
+    for (int output = 0; output < from.outputs; output += PANEL)
+        if (from.format == FORMAT_BF16)
+            widen_panel(panels_element(to, output, 0), panels_element(from, output, 0),
+                        CEIL_DIV(from.inputs, 2));
+        else
+            memcpy(panels_element(to, output, 0), panels_element(from, output, 0),
+                   from.panel_bytes);
+}
+
 // Runs `tile` down all rows in even shares, and spreads the prefetching of `ahead_bytes` over them.
 static void multiply_rows(Tile tile, Format format, int rows, int panels, unsigned ahead_bytes) {
     _Alignas(CACHE_LINE) float wide[DOT_BLOCK * PANEL];
@@ -140,9 +148,9 @@ static int block_pairs(Panels w, int input) {
 }
 
 // Takes all of w's panels through each block in turn, prefetching whatever comes next.
-static void multiply_strip(float *sums, WideRows x, Panels w) {
+static void multiply_strip(float *sums, WideRows x, Panels w, bool resume) {
     int panels = CEIL_DIV(w.outputs, PANEL), step = most_panels(x.rows);
-    for (int input = 0; input == 0 || input < w.inputs; input += DOT_BLOCK)
+    for (int input = 0; (input == 0 && !resume) || input < w.inputs; input += DOT_BLOCK)
         for (int panel = 0; panel < panels; panel += step) {
             int next_panel = panel + step, next_input = input;
             if (next_panel >= panels) {
@@ -155,7 +163,7 @@ static void multiply_strip(float *sums, WideRows x, Panels w) {
                          .w = panels_element(w, (size_t)panel * PANEL, input),
                          .panel_bytes = w.panel_bytes,
                          .pairs = block_pairs(w, input),
-                         .first = input == 0,
+                         .first = input == 0 && !resume,
                          .ahead = panels_element(w, (size_t)next_panel * PANEL, next_input)};
             multiply_rows(tile, w.format, x.rows, MIN(step, panels - panel),
                           block_pairs(w, next_input) * pair_bytes(w.format));
@@ -163,10 +171,31 @@ static void multiply_strip(float *sums, WideRows x, Panels w) {
 }
 
 // Few rows read the weights in the order of memory; many keep a block of x in the cache instead.
-void product(float *sums, WideRows x, Panels w) {
+static void multiply(float *sums, WideRows x, Panels w, bool resume) {
     int strip = x.rows <= TILE_ROWS ? most_panels(x.rows) * PANEL : PRODUCT_WIDTH;
     for (int first = 0; first < w.outputs; first += strip)
-        multiply_strip(sums + first, x, panels_slice(w, first, MIN(strip, w.outputs - first)));
+        multiply_strip(sums + first, x, panels_slice(w, first, MIN(strip, w.outputs - first)),
+                       resume);
+}
+
+void product(float *sums, WideRows x, Panels w) {
+    multiply(sums, x, w, false);
+}
+
+void product_onto(float *sums, WideRows x, Panels w) {
+    multiply(sums, x, w, true);
+}
+
+void product_into(Tensor out, float *sums, WideRows x, Panels w, bool resume) {
+    for (int first = 0; first < out.cols; first += PRODUCT_WIDTH) {
+        int count = MIN(PRODUCT_WIDTH, out.cols - first);
+        size_t bytes = count * sizeof *sums;
+        for (int row = 0; row < out.rows && resume; row++)
+            memcpy(sums + (size_t)row * PRODUCT_WIDTH, tensor_at(out, row, first), bytes);
+        multiply(sums, x, panels_slice(w, first, count), resume);
+        for (int row = 0; row < out.rows; row++)
+            memcpy(tensor_at(out, row, first), sums + (size_t)row * PRODUCT_WIDTH, bytes);
+    }
 }
 
 // Continues one row's chains, which stopped before the even input `begin`.

@@ -5,6 +5,8 @@
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/vector.h"
 
+#include <stdbool.h>
+
 enum {
     PANEL = 2 * LANES,   // outputs that are stored together
     PRODUCT_WIDTH = 128, // the most outputs of a product, and the stride of its sums
@@ -52,6 +54,13 @@ static inline void *panels_element(Panels panels, size_t output, size_t input) {
     return panels.data + output / PANEL * panels.panel_bytes + offset;
 }
 
+// `first` is even.
+static inline Panels panels_inputs(Panels panels, int first, int count) {
+    panels.data = panels_element(panels, 0, first);
+    panels.inputs = count;
+    return panels;
+}
+
 static inline WideRows wide_rows_at(float *data, int rows) {
     return (WideRows){data, rows, (size_t)rows * DOT_BLOCK};
 }
@@ -70,10 +79,29 @@ void pack_across(Panels to, int output, int input, const float *values, int coun
 // Fills one row with `count` operands, and a zero after them if they are odd.
 void widen_row(WideRows to, int row, const void *from, Format format, int count) PER_ISA(widen_row);
 
+// to[col * to_stride + row] = from[row][col]
+void transpose(float *to, size_t to_stride, Tensor from) PER_ISA(transpose);
+
+// Makes one block of WideRows from the columns of at most DOT_BLOCK rows of operands.
+void widen_columns(float *block, Tensor from) PER_ISA(widen_columns);
+
+// Rounds the columns of `from` (f32 or bf16) to the outputs of `to`, from the even `input` on. An
+// odd number of rows is followed by zeros.
+void pack_columns(Panels to, int input, Tensor from) PER_ISA(pack_columns);
+
+// Copies panels into f32 ones.
+void widen_panels(Panels to, Panels from) PER_ISA(widen_panels);
+
 // sums[row * PRODUCT_WIDTH + output] = dot(w[output], x[row]), for all outputs of w's panels.
 // If the inputs are odd, the padding of both operands must be zero.
 void product(float *sums, WideRows x, Panels w) PER_ISA(product);
 
-// The same for one block of inputs, of which each row sees only the first depths[row]. The rest of
+// The same, but each dot's total starts from its sum.
+void product_onto(float *sums, WideRows x, Panels w) PER_ISA(product_onto);
+
+// Either of them for a tensor of any width, through the scratch `sums`.
+void product_into(Tensor out, float *sums, WideRows x, Panels w, bool resume) PER_ISA(product_into);
+
+// A product for one block of inputs, of which each row sees only the first depths[row]. The rest of
 // either operand may hold any bits. Depths ascend, and it is fastest if they do so slowly.
 void product_ragged(float *sums, WideRows x, Panels w, const int *depths) PER_ISA(product_ragged);

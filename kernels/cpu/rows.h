@@ -5,6 +5,8 @@
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/vector.h"
 
+#include <stdbool.h>
+
 static inline void load_row(float *restrict to, const void *restrict from, Format format,
                             int count) {
     if (format == FORMAT_BF16)
@@ -29,6 +31,20 @@ static inline void load_row(float *restrict to, const void *restrict from, Forma
                 store_operand(to, FORMAT_F32, i, value);                                           \
     } while (0)
 
+static inline void round_row(void *restrict to, Format format, const float *restrict from,
+                             int count) {
+    STORE_OPERANDS(to, format, i, count, from[i]);
+}
+
+static inline void add_rows(float *sum, const float *residual, const float *branch, int count) {
+    if (sum == residual) // the overlap test of the other loop would send this to scalar code
+        for (int i = 0; i < count; i++)
+            sum[i] += branch[i];
+    else
+        for (int i = 0; i < count; i++)
+            sum[i] = residual[i] + branch[i];
+}
+
 // An integer in the order of the floats, with -0 below +0. Compilers vectorize integer maxima.
 TEMPLATE int32_t rank_of(float x) {
     int32_t bits = (int32_t)bits_of(x);
@@ -37,6 +53,28 @@ TEMPLATE int32_t rank_of(float x) {
 
 TEMPLATE float value_of_rank(int32_t rank) {
     return float_of((uint32_t)rank_of(float_of((uint32_t)rank)));
+}
+
+typedef struct {
+    int32_t lowest, highest; // ranks
+} Extremes;
+
+TEMPLATE int32_t logit_rank(float logit) {
+    return rank_of(logit + 0.0f);
+}
+
+static inline Extremes find_extremes(const float *logits, int count) {
+    int32_t lowest = INT32_MAX, highest = INT32_MIN;
+    for (int id = 0; id < count; id++) {
+        int32_t rank = logit_rank(logits[id]);
+        lowest = MIN(lowest, rank);
+        highest = MAX(highest, rank);
+    }
+    return (Extremes){lowest, highest};
+}
+
+static inline bool all_finite(Extremes extremes) {
+    return extremes.lowest > rank_of(-INFINITY) && extremes.highest < rank_of(INFINITY);
 }
 
 // The reference's sum of at most SUM_BLOCK values.
@@ -56,4 +94,23 @@ static inline float sum_block(const float *values, int count) {
             lanes[lane] += lanes[lane + half];
     }
     return lanes[0];
+}
+
+// Sets `total` to the reference's sum of `term`, an expression of `i`, for each i below `count`.
+#define ORDERED_SUM(total, i, count, term)                                                         \
+    do {                                                                                           \
+        (total) = 0;                                                                               \
+        for (int first_ = 0; first_ < (count); first_ += SUM_BLOCK) {                              \
+            _Alignas(Vector) float terms_[SUM_BLOCK];                                              \
+            int end_ = MIN(first_ + SUM_BLOCK, count);                                             \
+            for (int(i) = first_; (i) < end_; (i)++)                                               \
+                terms_[(i)-first_] = (term);                                                       \
+            (total) += sum_block(terms_, end_ - first_);                                           \
+        }                                                                                          \
+    } while (0)
+
+static inline float sum_of_squares(const float *values, int count) {
+    float total;
+    ORDERED_SUM(total, i, count, values[i] * values[i]);
+    return total;
 }

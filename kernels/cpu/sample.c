@@ -12,23 +12,6 @@ typedef struct {
     int32_t *candidates;
 } Distribution;
 
-TEMPLATE int32_t logit_rank(float logit) {
-    return rank_of(logit + 0.0f);
-}
-
-// Returns whether all logits are finite.
-static bool find_extremes(Distribution *d) {
-    int32_t lowest = INT32_MAX, highest = INT32_MIN;
-    for (int id = 0; id < d->count; id++) {
-        int32_t rank = logit_rank(d->logits[id]);
-        lowest = MIN(lowest, rank);
-        highest = MAX(highest, rank);
-    }
-    d->lowest = lowest;
-    d->highest = highest;
-    return lowest > rank_of(-INFINITY) && highest < rank_of(INFINITY);
-}
-
 // The first index of a value that is there.
 static int find_value(const float *values, int count, float value) {
     int found = count;
@@ -219,8 +202,11 @@ static int32_t draw(Distribution d, SampleRequest request) {
 }
 
 static SampleResult sample_row(Distribution d, SampleRequest request) {
-    if (!find_extremes(&d))
+    Extremes extremes = find_extremes(d.logits, d.count);
+    if (!all_finite(extremes))
         return (SampleResult){NOT_FINITE, 0};
+    d.lowest = extremes.lowest;
+    d.highest = extremes.highest;
     float top = value_of_rank(d.highest), log_total = 0;
     int32_t token = request.given_token;
     bool processed = request.processed && token == CHOOSE_TOKEN;
