@@ -14,7 +14,7 @@ include(cmake/Embed.cmake)
 # Each folder adds its own sources to this library.
 add_library(lockstep_core STATIC)
 target_include_directories(lockstep_core PUBLIC ${PROJECT_SOURCE_DIR})
-foreach(folder base device kernels tokenizer parallel model generate train cli)
+foreach(folder base device kernels tokenizer parallel model generate train integration cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds with two compilers, and runs CTest and pytest.
+# Installs what is missing, builds with two compilers, and runs CTest, pytest and the built-in suite.
 # Usage: ./run_tests.sh [--no-install] [pytest flags]
 
 # shellcheck source=scripts/common.sh
@@ -15,4 +15,5 @@ status=0
 ctest --test-dir "$root/build" --output-on-failure --no-tests=error || status=1
 LOCKSTEP_PROGRAM=$root/build/bin/lockstep LOCKSTEP_OTHER_PROGRAM=$root/build/clang/bin/lockstep \
     "$python" -m pytest "$root/tests/e2e" "${arguments[@]}" || status=1
+"$root/build/bin/lockstep" suite "$root/build/suite" || status=1
 exit "$status"

@@ -6,9 +6,10 @@
 // The values are the program's exit codes.
 typedef enum {
     STATUS_OK = 0,
-    STATUS_MISMATCH = 1,  // a check failed
-    STATUS_BAD_INPUT = 2, // bad usage or input
-    STATUS_BROKEN = 3,    // time-out, non-finite values, memory, device or disk
+    STATUS_MISMATCH = 1,     // a check failed
+    STATUS_BAD_INPUT = 2,    // bad usage or input
+    STATUS_BROKEN = 3,       // time-out, non-finite values, memory, device or disk
+    STATUS_UNTESTABLE = 125, // what `git bisect run` takes for "skip this commit"
 } Status;
 
 typedef struct {

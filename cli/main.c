@@ -1,6 +1,7 @@
 // The program: finds the command, runs it, and turns its outcome into an exit code.
 #include "base/numbers.h"
 #include "cli/command.h"
+#include "integration/launch.h"
 #include "kernels/arithmetic.h"
 #include "parallel/agreement.h"
 
@@ -8,7 +9,8 @@
 #include <stdio.h>
 
 static const Command *const commands[] = {&generate_command, &score_command, &train_command,
-                                          &tokenize_command, &info_command};
+                                          &suite_command,    &diff_command,  &tokenize_command,
+                                          &info_command};
 
 static void print_notice(void *invocation, const char *message) {
     print_remark(invocation, "lockstep: %s", message);
@@ -68,6 +70,9 @@ static void print_error(const World *world, const Error *error) {
 
 int main(int argc, char **argv) {
     signal(SIGPIPE, SIG_IGN); // a closed pipe is then an ordinary error
+    // A suite launches jobs and is never part of one.
+    if (argc > 1 && strcmp(argv[1], suite_command.name) == 0)
+        launcher_forget_job();
     Arena world_arena = {0}, arena = {0};
     World world;
     Error error = {0};

@@ -75,6 +75,7 @@ def test_only_programs_print_or_exit():
         (folder, f"{path}: {match[0]}")
         for folder in ROW_OF
         for path in sources(folder)
+        if path != ROOT / "integration/process.c"  # redirects and ends its own child processes
         for match in PRINT_OR_EXIT.finditer(code(path))
     ]
     assert [use for folder, use in uses if folder not in PROGRAMS] == []

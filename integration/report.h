@@ -1,0 +1,22 @@
+// A suite's results, for people and for programs.
+#pragma once
+
+#include "integration/results.h"
+
+extern const char *const outcome_names[];
+
+// A test's line, with the names padded to `name_width`.
+void report_write_line(Buffer *out, const TestResult *result, int name_width);
+
+// Lines on what went wrong, or on what a negative control caught; none if there is nothing to say.
+void report_write_findings(Buffer *out, const TestResult *result);
+
+// Such as "9 passed, 1 failed in 41.2 s".
+void report_write_totals(Buffer *out, const SuiteResult *suite);
+
+void report_write_junit(Buffer *out, const SuiteResult *suite);
+void report_write_json(Buffer *out, const SuiteResult *suite);
+void report_write_html(Buffer *out, const SuiteResult *suite);
+
+// The findings, escaped for XML or HTML.
+void report_write_findings_markup(Buffer *out, const TestResult *result);

@@ -1,0 +1,115 @@
+#include "integration/report.h"
+
+#include "integration/compare_write.h"
+#include "integration/escape.h"
+
+#include <inttypes.h>
+
+const char *const outcome_names[] = {"PASS", "XFAIL", "SKIP", "FAIL", "ERROR"};
+
+void report_write_line(Buffer *out, const TestResult *result, int name_width) {
+    buffer_printf(out, "%-6s", outcome_names[result->outcome]);
+    size_t start = out->size;
+    escape_line(out, text_of(result->test->name));
+    int padding = name_width - (int)(out->size - start);
+    buffer_printf(out, "%*s %6.1f s  %s%s%s\n", padding > 0 ? padding : 0, "", result->seconds,
+                  result->diagnosis.intermittent ? "intermittent: " : "", result->message,
+                  result->wrote_golden ? "; golden written" : "");
+}
+
+static void write_field(Buffer *out, const char *label, const char *text) {
+    buffer_printf(out, "%s: ", label);
+    escape_line(out, text_of(text));
+    buffer_printf(out, "\n");
+}
+
+static void write_comparison(Buffer *out, const char *label, const Comparison *comparison) {
+    buffer_printf(out, "%s: ", label);
+    comparison_write_headline(out, comparison);
+    buffer_printf(out, "\n");
+    comparison_write_details(out, comparison);
+}
+
+static void write_element_value(Buffer *out, const ElementValue *value, Format format) {
+    buffer_printf(out, "  %.9g (0x%0*x) computed by rank %d of %s", (double)value->value,
+                  2 * (int)format_size(format), value->bits, value->rank, value->trace);
+    buffer_printf(out, "%s", *value->place ? " (" : "");
+    escape_line(out, text_of(value->place));
+    buffer_printf(out, "%s\n", *value->place ? ")" : "");
+}
+
+static void write_element(Buffer *out, const WrongElement *element) {
+    if (element->finding == ELEMENTS_ALIKE)
+        buffer_printf(out, "each rank computed its own part of it right, so it was damaged "
+                           "afterwards, as in an exchange between ranks\n");
+    if (element->finding != ELEMENTS_DIFFER)
+        return;
+    buffer_printf(out, "first wrong element: row %d, column %d, ", element->row, element->col);
+    if (element->ulps < 0)
+        buffer_printf(out, "a NaN");
+    else
+        buffer_printf(out, "%" PRId64 " ULP%s off", element->ulps, element->ulps == 1 ? "" : "s");
+    buffer_printf(out, " in %s (%zu of %zu differ between these two ranks)\n",
+                  element->format == FORMAT_F32 ? "f32" : "bf16", element->differing,
+                  element->compared);
+    write_element_value(out, &element->found, element->format);
+    write_element_value(out, &element->expected, element->format);
+}
+
+static void write_diagnosis(Buffer *out, const Diagnosis *diagnosis) {
+    if (diagnosis->rerun) {
+        // Its texts and flaws would repeat those of the first difference.
+        buffer_printf(out, "first wrong operation: ");
+        comparison_write_headline(out, &diagnosis->rerun->comparison);
+        buffer_printf(out, "\n");
+    } else if (diagnosis->intermittent) {
+        buffer_printf(out, "intermittent: the rerun at op level passed\n");
+    }
+    write_element(out, &diagnosis->element);
+    if (diagnosis->remark)
+        write_field(out, "note", diagnosis->remark);
+}
+
+static void write_log(Buffer *out, const StepResult *step) {
+    write_field(out, "the step ended with", step->trouble);
+    for (Text rest = step->log_tail; rest.size > 0 && step->crashed;) {
+        buffer_printf(out, "  | ");
+        escape_line(out, text_take_line(&rest));
+        buffer_printf(out, "\n");
+    }
+}
+
+void report_write_findings(Buffer *out, const TestResult *result) {
+    if (!result->failed_run)
+        return;
+    const StepResult *step = run_last_step(result->failed_run);
+    if (step_differs(step))
+        write_comparison(out, "first difference", &step->comparison);
+    else if (!step->trouble)
+        write_comparison(out, "no value differs", &step->comparison);
+    write_diagnosis(out, &result->diagnosis);
+    if (step->trouble)
+        write_log(out, step);
+    write_field(out, "command", step->command);
+    write_field(out, "log", step->log_path);
+    if (result->diagnosis.script)
+        write_field(out, "reproduce", result->diagnosis.script);
+}
+
+void report_write_findings_markup(Buffer *out, const TestResult *result) {
+    Buffer findings = {0};
+    report_write_findings(&findings, result);
+    escape_markup(out, buffer_text(&findings));
+    out->out_of_memory |= findings.out_of_memory;
+    buffer_free(&findings);
+}
+
+void report_write_totals(Buffer *out, const SuiteResult *suite) {
+    static const char *const words[] = {"passed", "failed as known", "skipped", "failed",
+                                        "could not run"};
+    for (Outcome outcome = OUTCOME_PASS; outcome < OUTCOME_COUNT; outcome++)
+        if (outcome == OUTCOME_PASS || suite->counts[outcome] > 0)
+            buffer_printf(out, "%s%d %s", outcome == OUTCOME_PASS ? "" : ", ",
+                          suite->counts[outcome], words[outcome]);
+    buffer_printf(out, " in %.1f s", suite->seconds);
+}

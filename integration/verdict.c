@@ -1,0 +1,105 @@
+#include "integration/verdict.h"
+
+#include "integration/compare_write.h"
+#include "integration/escape.h"
+#include "integration/process.h"
+
+// Anything wrong that a negative control may not count as the difference it wants.
+static bool is_breakage(const StepResult *step) {
+    return step->crashed || (!step_passed(step) && !step_differs(step));
+}
+
+// Of the runs that ended so, the first that did at the earliest step.
+static const Run *first_run(const TestResult *result, bool (*ended_so)(const StepResult *)) {
+    const Run *found = NULL;
+    for (const Run *run = result->runs; run < result->runs + result->run_count; run++)
+        if (ended_so(run_last_step(run)) && (!found || run->step_count < found->step_count))
+            found = run;
+    return found;
+}
+
+static void write_failure(Buffer *out, const Run *run, bool difference_counts) {
+    const StepResult *step = run_last_step(run);
+    bool by_trace = !step->trouble || (difference_counts && step_differs(step));
+    if (!by_trace || step->counterpart == COUNTERPART_NONE)
+        buffer_printf(out, "%s/%s: ", run->label, step->step->label);
+    if (by_trace)
+        comparison_write_headline(out, &step->comparison);
+    else
+        escape_line(out, text_of(step->trouble));
+}
+
+static size_t count_records(const TestResult *result, bool *traced_or_waived) {
+    size_t records = 0;
+    bool waived = true;
+    for (int i = 0; i < result->runs[0].step_count; i++) {
+        const StepResult *step = &result->runs[0].steps[i];
+        records += step->traced ? step->comparison.records : 0;
+        waived &= step->step->trace == TRACE_IGNORED;
+    }
+    *traced_or_waived = records > 0 || waived;
+    return records;
+}
+
+static Outcome judge_agreement(const TestResult *result, Buffer *out) {
+    const Test *test = result->test;
+    bool traced_or_waived;
+    size_t records = count_records(result, &traced_or_waived);
+    if (!traced_or_waived) {
+        buffer_printf(out, "no step wrote a trace to LOCKSTEP_TRACE, so nothing was compared");
+        return OUTCOME_FAIL;
+    }
+    if (test->expects_difference) {
+        buffer_printf(out, "expected a difference, but all %zu records agree", records);
+        return OUTCOME_FAIL;
+    }
+    buffer_printf(out, "%d run%s, %zu record%s%s", result->run_count,
+                  result->run_count == 1 ? "" : "s", records, records == 1 ? "" : "s",
+                  test->compares_runs ? "" : ", ranks only");
+    for (int i = 0; i < result->runs[0].step_count; i++) {
+        const StepResult *step = &result->runs[0].steps[i];
+        if (!step->traced && step->step->trace != TRACE_IGNORED)
+            buffer_printf(out, "; %s wrote no trace", step->step->label);
+    }
+    return OUTCOME_PASS;
+}
+
+static Outcome judge(TestResult *result, Buffer *out) {
+    const Run *differing = first_run(result, step_differs);
+    const Run *broken = first_run(result, is_breakage);
+    bool is_control = result->test->expects_difference;
+    result->failed_run = !differing || (is_control && broken) ? broken : differing;
+    if (!result->failed_run)
+        return judge_agreement(result, out);
+    bool by_difference = differing && !(is_control && broken);
+    buffer_printf(out, "%s", is_control && by_difference ? "caught: " : "");
+    write_failure(out, result->failed_run, by_difference);
+    if (by_difference)
+        return is_control ? OUTCOME_PASS : OUTCOME_FAIL;
+    return run_last_step(result->failed_run)->trouble ? OUTCOME_ERROR : OUTCOME_FAIL;
+}
+
+bool verdict_reach(Arena *arena, TestResult *result, Error *error) {
+    const char *xfail = result->test->xfail;
+    Buffer *out = buffer_new(arena, error);
+    TRY(out);
+    result->outcome = judge(result, out);
+    if (xfail && !process_interruption()) {
+        bool passed = result->outcome == OUTCOME_PASS;
+        result->outcome = passed ? OUTCOME_FAIL : OUTCOME_XFAIL;
+        buffer_printf(out, passed ? "; it passed, so remove its xfail: " : "; known: ");
+        escape_line(out, text_of(xfail));
+    }
+    result->message = buffer_text(out).data;
+    return buffer_check(out, error);
+}
+
+bool verdict_set(Arena *arena, TestResult *result, Outcome outcome, const char *message,
+                 Error *error) {
+    Buffer *out = buffer_new(arena, error);
+    TRY(out);
+    escape_line(out, text_of(message));
+    result->outcome = outcome;
+    result->message = buffer_text(out).data;
+    return buffer_check(out, error);
+}
