@@ -45,29 +45,39 @@ template <int QUERIES> struct alignas(16) Softmax {
         return top[query] + log_f32(total[query]);
     }
 
-    // A warp turns a query's dot products in `weights` into weights, with zeros for masked keys.
-    template <Format F> __device__ void weigh(int query, int visible, float scale, bool first) {
-        int lane = threadIdx.x % WARP;
-        float scores[KEY_BLOCK / WARP], block_top = -INFINITY, lane_sum = 0;
+    // LANES neighbouring threads turn a query's dot products in `weights` into weights, with zeros
+    // for masked keys. A whole warp calls it.
+    template <Format F, int LANES>
+    __device__ void weigh(int query, int visible, float scale, bool first) {
+        constexpr int OWN_SUMS = SUM_LANES / LANES;
+        int lane = threadIdx.x % LANES;
+        float scores[KEY_BLOCK / LANES], block_top = -INFINITY, sums[OWN_SUMS] = {};
 #pragma unroll
-        for (int i = 0; i < KEY_BLOCK / WARP; i++) {
-            int key = i * WARP + lane;
-            scores[i] = key < visible ? weights[query][key] * scale : -INFINITY;
+        for (int i = 0; i < KEY_BLOCK / LANES; i++) {
+            float score = weights[query][i * LANES + lane] * scale;
+            scores[i] = i * LANES + lane < visible ? score : -INFINITY;
             block_top = larger(block_top, scores[i]);
         }
-        block_top = largest_of_lanes(block_top);
+        block_top = largest_of_lanes<LANES>(block_top);
 #pragma unroll
-        for (int i = 0; i < KEY_BLOCK / WARP; i++) {
-            int key = i * WARP + lane;
-            float weight = key < visible ? round_operand(F, exp_f32(scores[i] - block_top)) : 0;
-            weights[query][key] = weight;
-            lane_sum += weight;
+        for (int i = 0; i < KEY_BLOCK / LANES; i++) {
+            int key = i * LANES + lane;
+            float weight = round_operand(F, exp_f32(scores[i] - block_top));
+            sums[i % OWN_SUMS] += weights[query][key] = key < visible ? weight : 0;
         }
-        float block_total = fold_lanes(lane_sum);
-        if (lane == 0 && first) {
+#pragma unroll
+        for (int half = OWN_SUMS / 2; half > 0; half /= 2)
+#pragma unroll
+            for (int i = 0; i < OWN_SUMS / 2; i++)
+                if (i < half)
+                    sums[i] += sums[i + half];
+        float block_total = fold_lanes<LANES>(sums[0]);
+        if (lane > 0 || visible <= 0)
+            return;
+        if (first) {
             top[query] = block_top;
             total[query] = block_total;
-        } else if (lane == 0) {
+        } else {
             BlockMerge joined = merge[query] = block_merge(top[query], block_top);
             top[query] = joined.top;
             total[query] = merged(joined, total[query], block_total);

@@ -12,7 +12,7 @@ struct BackwardWorkspace {
 
 namespace {
 
-using Shape = TileShape<KEY_BLOCK, 64, 8, 8>;
+using Shape = TileShape<KEY_BLOCK, 64, 8, 8, 4>;
 constexpr int THREADS = Shape::THREADS;
 constexpr int PREPARING_WARPS = 8;
 

@@ -135,7 +135,7 @@ __device__ void attend_block(float (&outputs)[HEADS], Softmax<HEADS> &softmax, c
     for (int head = 0; head < HEADS; head++)
         softmax.weights[head][threadIdx.x] = scores[head];
     __syncthreads();
-    softmax.weigh<F>(threadIdx.x / WARP, visible, attention_scale(size), first);
+    softmax.weigh<F, WARP>(threadIdx.x / WARP, visible, attention_scale(size), first);
     __syncthreads();
     values.add_chains(sums, 0, softmax.weights);
 #pragma unroll

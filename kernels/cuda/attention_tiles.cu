@@ -82,10 +82,10 @@ template <Format F, int WIDTH> struct Tile {
             write_run(&shared.softmax.weights[Scores::row(i)][Scores::col(j)], &scores[i][j]);
         });
         __syncthreads();
-        float scale = attention_scale(size);
-        for (int query = threadIdx.x / WARP; query < QUERY_TILE; query += THREADS / WARP)
-            if (mask.visible(query) > 0)
-                shared.softmax.template weigh<F>(query, mask.visible(query), scale, first);
+        constexpr int lanes = THREADS / QUERY_TILE;
+        int query = threadIdx.x / lanes;
+        shared.softmax.template weigh<F, lanes>(query, mask.visible(query), attention_scale(size),
+                                                first);
         __syncthreads();
     }
 

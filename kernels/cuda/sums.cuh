@@ -6,16 +6,17 @@
 
 static_assert(SUM_LANES == WARP, "a lane of a sum is a lane of a warp");
 
-__device__ __forceinline__ float fold_lanes(float lane_sum) {
+// With fewer LANES, these two work on each such group of neighbours.
+template <int LANES = WARP> __device__ __forceinline__ float fold_lanes(float lane_sum) {
 #pragma unroll
-    for (int half = WARP / 2; half > 0; half /= 2)
+    for (int half = LANES / 2; half > 0; half /= 2)
         lane_sum += __shfl_xor_sync(WHOLE_WARP, lane_sum, half);
     return lane_sum;
 }
 
-__device__ __forceinline__ float largest_of_lanes(float top) {
+template <int LANES = WARP> __device__ __forceinline__ float largest_of_lanes(float top) {
 #pragma unroll
-    for (int half = WARP / 2; half > 0; half /= 2)
+    for (int half = LANES / 2; half > 0; half /= 2)
         top = larger(top, __shfl_xor_sync(WHOLE_WARP, top, half));
     return top;
 }

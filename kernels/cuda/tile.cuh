@@ -15,7 +15,10 @@ constexpr int TILE_DEPTH = 16;
 
 template <int LINES> using Stage = float[TILE_DEPTH][LINES + 4]; // padded to spread the deposits
 
-template <int TILE_ROWS, int TILE_COLS, int OWN_ROWS, int OWN_COLS> struct TileShape {
+// A kernel of several products unrolls fewer terms, to stay within the instruction cache.
+template <int TILE_ROWS, int TILE_COLS, int OWN_ROWS, int OWN_COLS, int UNROLLED_TERMS = TILE_DEPTH>
+struct TileShape {
+    static constexpr int UNROLLED = UNROLLED_TERMS;
     static constexpr int ROWS = TILE_ROWS, COLS = TILE_COLS;
     static constexpr int THREAD_ROWS = OWN_ROWS, THREAD_COLS = OWN_COLS;
     static constexpr int THREADS = ROWS / THREAD_ROWS * (COLS / THREAD_COLS);
@@ -206,18 +209,21 @@ template <class Shape, class Mask>
 __device__ __forceinline__ void multiply_stage(typename Shape::Sums &chains,
                                                const typename Shape::Shared &shared, int buffer,
                                                int start, Mask mask) {
+#pragma unroll 1
+    for (int first = 0; first < TILE_DEPTH; first += Shape::UNROLLED)
 #pragma unroll
-    for (int step = 0; step < TILE_DEPTH; step++) {
-        float left[Shape::THREAD_ROWS], right[Shape::THREAD_COLS];
-        read_runs(left, shared.left[buffer][term_at(step)], [](int i) { return Shape::row(i); });
-        read_runs(right, shared.right[buffer][term_at(step)], [](int j) { return Shape::col(j); });
+        for (int step = 0; step < Shape::UNROLLED; step++) {
+            int term = first + term_at(step);
+            float left[Shape::THREAD_ROWS], right[Shape::THREAD_COLS];
+            read_runs(left, shared.left[buffer][term], [](int i) { return Shape::row(i); });
+            read_runs(right, shared.right[buffer][term], [](int j) { return Shape::col(j); });
 #pragma unroll
-        for (int i = 0; i < Shape::THREAD_ROWS; i++)
+            for (int i = 0; i < Shape::THREAD_ROWS; i++)
 #pragma unroll
-            for (int j = 0; j < Shape::THREAD_COLS; j++)
-                if (mask.counts(Shape::row(i), start + term_at(step)))
-                    chains[i][j] = fmaf(left[i], right[j], chains[i][j]);
-    }
+                for (int j = 0; j < Shape::THREAD_COLS; j++)
+                    if (mask.counts(Shape::row(i), start + term))
+                        chains[i][j] = fmaf(left[i], right[j], chains[i][j]);
+        }
 }
 
 // Calls visit(i, j) for each of a thread's sums.
