@@ -31,14 +31,22 @@ void json_write_string(Buffer *out, Text text) {
     buffer_append(out, "\"", 1);
 }
 
-void json_write_float(Buffer *out, float number) {
+static void write_real(Buffer *out, double number, int precision) {
     char digits[32];
-    snprintf(digits, sizeof digits, "%.9g", (double)number);
+    snprintf(digits, sizeof digits, "%.*g", precision, number);
     // Without a point, readers would take -0 for the integer 0.
     if (isfinite(number))
         buffer_printf(out, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
     else
         buffer_printf(out, "null");
+}
+
+void json_write_float(Buffer *out, float number) {
+    write_real(out, number, 9);
+}
+
+void json_write_double(Buffer *out, double number) {
+    write_real(out, number, 17);
 }
 
 void json_write_ints(Buffer *out, const int32_t *numbers, size_t count) {

@@ -10,6 +10,7 @@ void json_write_string(Buffer *out, Text text);
 
 // Enough digits to read back the same bits; null if the number is not finite.
 void json_write_float(Buffer *out, float number);
+void json_write_double(Buffer *out, double number);
 
 void json_write_ints(Buffer *out, const int32_t *numbers, size_t count);
 void json_write_floats(Buffer *out, const float *numbers, size_t count);

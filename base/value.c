@@ -52,6 +52,16 @@ bool value_to_int(const Value *value, const char *name, int low, int high, int *
     return true;
 }
 
+bool value_to_real(const Value *value, const char *name, double *out, Error *error) {
+    if (value->kind == VALUE_INTEGER)
+        *out = value->negative ? -(double)value->magnitude : (double)value->magnitude;
+    else if (value->kind == VALUE_REAL)
+        *out = value->real;
+    else
+        return BAD_INPUT(error, "%s must be a number, not %s", name, kind_names[value->kind]);
+    return true;
+}
+
 bool field_of_kind(const Value *table, const char *key, ValueKind kind, const Value **out,
                    Error *error) {
     const Value *value = value_find(table, key);
@@ -77,15 +87,7 @@ bool field_int(const Value *table, const char *key, int low, int high, int *out,
 
 bool field_real(const Value *table, const char *key, double *out, Error *error) {
     const Value *value = value_find(table, key);
-    if (!value)
-        return true;
-    if (value->kind == VALUE_INTEGER)
-        *out = value->negative ? -(double)value->magnitude : (double)value->magnitude;
-    else if (value->kind == VALUE_REAL)
-        *out = value->real;
-    else
-        return BAD_INPUT(error, "%s must be a number, not %s", key, kind_names[value->kind]);
-    return true;
+    return !value || value_to_real(value, key, out, error);
 }
 
 bool field_text(const Value *table, const char *key, Text *out, Error *error) {

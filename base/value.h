@@ -42,6 +42,7 @@ const Value *value_find(const Value *table, const char *key);
 // Each of these checks a value, calling it `name` in the error.
 bool value_expect(const Value *value, const char *name, ValueKind kind, Error *error);
 bool value_to_int(const Value *value, const char *name, int low, int high, int *out, Error *error);
+bool value_to_real(const Value *value, const char *name, double *out, Error *error);
 
 // Each of these reads a member, and leaves *out alone if it is absent or null.
 bool field_bool(const Value *table, const char *key, bool *out, Error *error);

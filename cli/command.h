@@ -23,7 +23,8 @@ struct Command {
     bool (*run)(Invocation *invocation, Error *error);
 };
 
-extern const Command generate_command, score_command, train_command, tokenize_command, info_command;
+extern const Command generate_command, score_command, train_command, replay_command,
+    tokenize_command, info_command;
 extern const Command suite_command, diff_command;
 
 // Collective. Parses the arguments. After --help it sets `showed_help` and returns false, which

@@ -10,8 +10,6 @@ typedef struct {
     int logprobs;
 } GenerateOptions;
 
-static const char *const logprob_kinds[] = {"raw", "processed", NULL};
-
 #define AT(field) offsetof(GenerateOptions, field)
 
 static const Option generate_option_table[] = {

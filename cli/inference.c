@@ -67,9 +67,28 @@ static bool open_model(Invocation *invocation, Inference *inference, Error *erro
                               error));
     if (tokenizer)
         config_adopt_tokens(config, tokenizer_bos(tokenizer), tokenizer_eos(tokenizer));
-    inference->engine =
-        (Engine){&inference->runtime, &inference->source, tokenizer, &inference->workload};
+    inference->engine = (Engine){&inference->runtime, &inference->source, tokenizer,
+                                 &inference->workload, options->tokenizer};
     return true;
+}
+
+bool inference_open_model(Invocation *invocation, Inference *inference, Error *error) {
+    world_set_timeout(invocation->world, inference->runtime_options.timeout_seconds);
+    return world_settle(invocation->world, open_model(invocation, inference, error), error);
+}
+
+bool inference_start_runtime(Invocation *invocation, Inference *inference, Error *error) {
+    return runtime_start(invocation->arena, invocation->world, inference->runtime_options,
+                         strcmp(inference->source.name, BUILTIN_MODEL) == 0, invocation->notices,
+                         &inference->runtime, error);
+}
+
+bool inference_accept_workload(Invocation *invocation, Inference *inference, Error *error) {
+    const ModelConfig *config = &inference->source.config;
+    TRY(workload_check(&inference->workload, config, error));
+    return !inference->logits_path || invocation->world->rank != 0 ||
+           logits_file_open(invocation->arena, inference->logits_path, &inference->workload, config,
+                            &inference->logits_file, error);
 }
 
 static bool read_workload(Invocation *invocation, Inference *inference, Error *error) {
@@ -80,8 +99,8 @@ static bool read_workload(Invocation *invocation, Inference *inference, Error *e
                          inference->sampling};
     rules.sampling.seed = inference->runtime.determinism.seed;
     int twins[2];
-    TRY(prompts_read(arena, inference->prompts, rules, workload, error) &&
-        workload_check(workload, config, error) &&
+    TRY((workload->requests || prompts_read(arena, inference->prompts, rules, workload, error)) &&
+        inference_accept_workload(invocation, inference, error) &&
         workload_find_twins(arena, workload, twins, error));
     if (!workload->score || !inference->source.checkpoint)
         runtime_announce_seed(&inference->runtime);
@@ -91,19 +110,14 @@ static bool read_workload(Invocation *invocation, Inference *inference, Error *e
             "requests %d and %d are identical, so their samples will be too; for different ones, "
             "give one request with \"n\" (or --batch-size)",
             twins[0], twins[1]);
-    return !inference->logits_path || invocation->world->rank != 0 ||
-           logits_file_open(arena, inference->logits_path, workload, config,
-                            &inference->logits_file, error);
+    return true;
 }
 
 bool inference_prepare(Invocation *invocation, Inference *inference, Error *error) {
     World *world = invocation->world;
     Runtime *runtime = &inference->runtime;
-    world_set_timeout(world, inference->runtime_options.timeout_seconds);
-    return world_settle(world, open_model(invocation, inference, error), error) &&
-           runtime_start(invocation->arena, world, inference->runtime_options,
-                         strcmp(inference->source.name, BUILTIN_MODEL) == 0, invocation->notices,
-                         runtime, error) &&
+    return inference_open_model(invocation, inference, error) &&
+           inference_start_runtime(invocation, inference, error) &&
            world_settle(world, read_workload(invocation, inference, error), error) &&
            source_agree(world, &inference->source, runtime->determinism.seed, error) &&
            agree_on(world, error, "--trainer", inference->through_trainer ? "on" : "off") &&

@@ -1,4 +1,4 @@
-// What generate and score share: their flags, and the way from flags to a loaded engine.
+// What generate, score and replay share: their flags, and the way from flags to a loaded engine.
 #pragma once
 
 #include "cli/command.h"
@@ -24,7 +24,7 @@ typedef struct {
     Sampling sampling; // all but the seed
     int samples;
     bool through_trainer;
-    Workload workload; // all but the requests
+    Workload workload; // without requests, it gets them from `prompts`
 
     Runtime runtime;
     ModelSource source;
@@ -40,6 +40,12 @@ Inference inference_defaults(void);
 
 // Collective. Everything between parsing the flags and running the engine.
 bool inference_prepare(Invocation *invocation, Inference *inference, Error *error);
+
+// Its first steps, for a command that has checks of its own between them. The third is local: it
+// checks the requests and opens the logits file.
+bool inference_open_model(Invocation *invocation, Inference *inference, Error *error);
+bool inference_start_runtime(Invocation *invocation, Inference *inference, Error *error);
+bool inference_accept_workload(Invocation *invocation, Inference *inference, Error *error);
 
 // Collective. Runs the engine, telling `listener` of each step, and completes the output files.
 bool inference_run(Inference *inference, Listener listener, Error *error);

@@ -9,8 +9,8 @@
 #include <stdio.h>
 
 static const Command *const commands[] = {&generate_command, &score_command, &train_command,
-                                          &suite_command,    &diff_command,  &tokenize_command,
-                                          &info_command};
+                                          &suite_command,    &diff_command,  &replay_command,
+                                          &tokenize_command, &info_command};
 
 static void print_notice(void *invocation, const char *message) {
     print_remark(invocation, "lockstep: %s", message);

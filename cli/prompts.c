@@ -1,10 +1,7 @@
 #include "cli/prompts.h"
 
 #include "base/files.h"
-#include "base/json_write.h"
 #include "base/numbers.h"
-
-#include <inttypes.h>
 
 enum { MOST_REQUESTS = 1 << 24 };
 
@@ -51,12 +48,7 @@ static bool encode(const Reader *reader, Text text, Request *request) {
 }
 
 static bool take_id_list(const Reader *reader, const Value *list, Request *request) {
-    TRY(value_expect(list, "prompt_ids", VALUE_LIST, reader->error) &&
-        ALLOC(reader->arena, request->prompt.ids, list->count, reader->error));
-    request->prompt.count = list->count;
-    for (size_t i = 0; i < list->count; i++)
-        TRY(value_to_int(&list->items[i], "a token id", 0, INT32_MAX, &request->prompt.ids[i],
-                         reader->error));
+    TRY(token_ids_from_json(reader->arena, list, "prompt_ids", &request->prompt, reader->error));
     return prompt_decode(reader->arena, reader->rules.tokenizer, request->prompt, &request->text,
                          reader->error);
 }
@@ -98,42 +90,6 @@ static bool check_keys(const Value *line, Error *error) {
     return true;
 }
 
-static bool read_fraction(const Value *line, const char *key, double most, float *setting,
-                          Error *error) {
-    double number = *setting;
-    TRY(field_real(line, key, &number, error));
-    if (value_find(line, key) && (number < 0 || number > most))
-        return BAD_INPUT(error, "%s must be from 0 to %g, not %g", key, most, number);
-    *setting = (float)number + 0.0f;
-    return true;
-}
-
-static bool read_sampling(const Value *line, Sampling *sampling, Error *error) {
-    const Value *seed = value_find(line, "seed");
-    TRY((!seed || seed_from_value("seed", seed, &sampling->seed, error)) &&
-        read_fraction(line, "temperature", HOTTEST_TEMPERATURE, &sampling->temperature, error) &&
-        read_fraction(line, "top_p", 1, &sampling->top_p, error) &&
-        field_int(line, "top_k", -1, INT32_MAX, &sampling->top_k, error) &&
-        field_int(line, "max_new_tokens", 0, INT32_MAX, &sampling->max_new_tokens, error));
-    sampling->top_k = MAX(sampling->top_k, 0);
-    return true;
-}
-
-static bool read_id(const Reader *reader, const Value *id, Text *json) {
-    if (!id)
-        return true;
-    Buffer *out = buffer_new(reader->arena, reader->error);
-    TRY(out);
-    if (id->kind == VALUE_STRING)
-        json_write_string(out, id->text);
-    else if (id->kind == VALUE_INTEGER)
-        buffer_printf(out, "%s%" PRIu64, id->negative ? "-" : "", id->magnitude);
-    else
-        return BAD_INPUT(reader->error, "id must be a string or an integer");
-    *json = buffer_text(out);
-    return buffer_check(out, reader->error);
-}
-
 static bool read_request(const Reader *reader, Text json, const char *origin) {
     Error *error = reader->error;
     Request request = {.sampling = reader->rules.sampling, .origin = origin};
@@ -142,9 +98,9 @@ static bool read_request(const Reader *reader, Text json, const char *origin) {
     if (!json_parse(reader->arena, json, &line, error))
         return IN_CONTEXT(error, "expected one whole {\"prompt\": ...} on each line");
     TRY(value_expect(line, "a request", VALUE_TABLE, error) && check_keys(line, error) &&
-        read_sampling(line, &request.sampling, error) &&
+        sampling_from_json(line, &request.sampling, error) &&
         field_int(line, "n", 1, MOST_SAMPLES, &samples, error) &&
-        read_id(reader, value_find(line, "id"), &request.id));
+        request_id_from_json(reader->arena, line, &request.id, error));
     const Value *text = value_find(line, "prompt"), *ids = value_find(line, "prompt_ids");
     if (!text == !ids)
         return BAD_INPUT(error, "a request needs exactly one of \"prompt\" and \"prompt_ids\"");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/options.h"
-#include "generate/workload.h"
+#include "generate/request_json.h"
 
 // Its values are an OptionList.
 extern const Option prompt_option_table[];
@@ -22,7 +22,3 @@ bool prompts_read(Arena *arena, OptionList prompts, PromptRules rules, Workload 
 // Sets the text of a request that came as ids.
 bool prompt_decode(Arena *arena, const Tokenizer *tokenizer, TokenIds ids, Text *text,
                    Error *error);
-
-// The limits on sampling settings, for flags and requests alike.
-#define HOTTEST_TEMPERATURE 1e30
-enum { MOST_SAMPLES = 1 << 20 };

@@ -85,6 +85,9 @@ static bool sample_outputs(Engine *engine, const Pass *pass, Range outputs, Erro
 static FinishReason finish_reason(const Engine *engine, Output output, int32_t token) {
     const Workload *workload = engine->workload;
     const ModelConfig *config = &engine->model.config;
+    // The expected tokens are on their way through the model, whatever is drawn before them.
+    if ((size_t)output.response->count <= output.request->expected.count && !workload->score)
+        return UNFINISHED;
     if (!workload->score && !workload->ignore_end_tokens && config_is_end_token(config, token))
         return FINISH_EOS;
     if (output.response->logit_rows < request_logit_rows(workload, output.request, config->context))
@@ -180,6 +183,7 @@ bool engine_run(Engine *engine, Listener listener, Error *error) {
             return true;
         pass.observer = engine->observer;
         TRY(run_pass(engine, &pass, listener, error));
+        timings->passes++;
         if (engine->scheduler.prompt_rows > 0) {
             timings->prefill_seconds += clock_seconds() - start;
             timings->prefill_tokens += engine->scheduler.prompt_rows;

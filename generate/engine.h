@@ -9,6 +9,7 @@
 typedef struct {
     double prefill_seconds, decode_seconds; // a pass with any prompt tokens counts as prefill
     int64_t prefill_tokens, decode_tokens;
+    int64_t passes;
 } Timings;
 
 // Told of each row of logits, in host memory, once the ranks have agreed on it and its response
@@ -30,6 +31,7 @@ typedef struct {
     const ModelSource *source;
     const Tokenizer *tokenizer; // NULL if ids are all there is
     const Workload *workload;
+    const char *tokenizer_name; // as the user gave it; NULL for the model's own
 
     Response *responses;
     Timings timings;
@@ -46,7 +48,7 @@ typedef struct {
     StepRecord *records;
 } Engine;
 
-// Collective. For an engine whose first four fields are set: checks that the ranks have the same
+// Collective. For an engine whose first five fields are set: checks that the ranks have the same
 // workload, sizes everything for it, and loads this rank's weights.
 bool engine_prepare(Arena *arena, Engine *engine, Error *error);
 

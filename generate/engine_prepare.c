@@ -24,8 +24,8 @@ static bool agree_on_workload(const Engine *engine, Error *error) {
            agree_on(world, error, "--top-p", "%.9g", first.top_p) &&
            agree_on(world, error, "--max-new-tokens", "%d", first.max_new_tokens) &&
            agree_on(world, error, "--ignore-eos", workload->ignore_end_tokens ? "on" : "off") &&
-           agree_on(world, error, "--logprobs",
-                    workload->processed_logprobs ? "processed" : "raw") &&
+           agree_on(world, error, "--logprobs", "%s",
+                    logprob_kinds[workload->processed_logprobs]) &&
            agree_on(world, error, "--max-batch", "%d", workload->max_batch) &&
            agree_on(world, error, "--prefill-chunk", "%d", workload->prefill_chunk) &&
            agree_on(world, error, "the requests' settings or the end tokens",
@@ -54,17 +54,20 @@ static bool measure(Arena *arena, const Engine *engine, Extent *extent, Error *e
     *extent = (Extent){.slots = MIN(workload->max_batch, workload->count),
                        .prefill_chunk = workload->prefill_chunk,
                        .positions = MAX(positions[0], 1)};
-    int64_t pages = 0, prompt_tokens = 0;
+    int64_t pages = 0, known_tokens = 0, draws = extent->slots;
     for (int i = 0; i < workload->count; i++) {
         pages += i < extent->slots ? kv_pages_for(positions[i]) : 0;
-        prompt_tokens += (int64_t)workload->requests[i].prompt.count;
+        known_tokens += request_known_positions(&workload->requests[i]);
+        draws += (int64_t)workload->requests[i].expected.count;
     }
     if (extent->prefill_chunk == 0)
         extent->prefill_chunk =
             world_has_only_gpus(engine->runtime->world) ? GPU_PREFILL_CHUNK : CPU_PREFILL_CHUNK;
     extent->pages = (int)MIN(pages, INT32_MAX);
-    extent->rows = (int)MIN(extent->prefill_chunk + extent->slots - 1, prompt_tokens);
-    extent->logit_rows = MIN(workload->score ? extent->rows : extent->slots, MOST_LOGIT_ROWS);
+    extent->rows = (int)MIN(extent->prefill_chunk + extent->slots - 1, known_tokens);
+    extent->logit_rows = MIN(extent->rows, MOST_LOGIT_ROWS);
+    if (!workload->score)
+        extent->logit_rows = (int)MIN(extent->logit_rows, draws);
     return true;
 }
 

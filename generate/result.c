@@ -5,11 +5,14 @@
 #include "device/system.h"
 #include "model/double_math.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <time.h>
 
-static const char *const finish_names[] = {
-    [FINISH_EOS] = "eos", [FINISH_LENGTH] = "length", [FINISH_CONTEXT] = "context"};
+const char *const finish_names[] = {[UNFINISHED] = "unfinished",
+                                    [FINISH_EOS] = "eos",
+                                    [FINISH_LENGTH] = "length",
+                                    [FINISH_CONTEXT] = "context"};
 
 int64_t result_token_count(const Engine *engine) {
     int64_t count = 0;
@@ -37,15 +40,27 @@ uint64_t result_settings_digest(const Engine *engine) {
     return digest_bytes(fields, sizeof fields, 0);
 }
 
-static void write_perplexity(const Response *response, Buffer *out) {
+uint64_t result_labels_digest(const Workload *workload, int samples_per_prompt) {
+    uint64_t digest = (uint64_t)samples_per_prompt;
+    for (int i = 0; i < workload->count; i++) {
+        const Request *request = &workload->requests[i];
+        digest = digest_bytes(request->id.data, request->id.size, digest);
+        digest = digest_bytes(request->text.data, request->text.size, digest);
+    }
+    return digest;
+}
+
+double result_perplexity(const Response *response) {
     double total = 0;
     for (int i = 0; i < response->count; i++)
         total -= response->logprobs[i];
+    double mean = total / MAX(response->count, 1);
+    return response->count > 0 && mean < 700 ? exp_f64(mean) : NAN;
+}
+
+static void write_perplexity(const Response *response, Buffer *out) {
     buffer_printf(out, ", \"perplexity\": ");
-    if (response->count > 0 && total / response->count < 700)
-        buffer_printf(out, "%.17g", exp_f64(total / response->count));
-    else
-        buffer_printf(out, "null");
+    json_write_double(out, result_perplexity(response));
 }
 
 static void write_generated(const Request *request, const Response *response, Buffer *out) {
@@ -87,7 +102,7 @@ static const char *json_bool(bool value) {
     return value ? "true" : "false";
 }
 
-static void write_settings(const Engine *engine, Buffer *out) {
+void result_write_settings(const Engine *engine, Buffer *out) {
     const Runtime *runtime = engine->runtime;
     const ModelConfig *config = &engine->source->config;
     Determinism determinism = runtime->determinism;
@@ -101,6 +116,11 @@ static void write_settings(const Engine *engine, Buffer *out) {
         buffer_printf(out, ", \"arithmetic\": null, \"arithmetic_version\": null");
     buffer_printf(out, ",\n  \"model\": ");
     json_write_string(out, text_of(engine->source->name));
+    buffer_printf(out, ", \"tokenizer\": ");
+    if (engine->tokenizer && !engine->tokenizer_name)
+        buffer_printf(out, "null");
+    else
+        json_write_string(out, text_of(engine->tokenizer ? engine->tokenizer_name : "none"));
     buffer_printf(out, ", \"weights_digest\": \"" DIGEST_FORMAT "\"",
                   engine->source->weights_digest);
     buffer_printf(out, ", \"config_digest\": \"" DIGEST_FORMAT "\"", config_digest(config));
@@ -108,7 +128,7 @@ static void write_settings(const Engine *engine, Buffer *out) {
     json_write_ints(out, config->end_tokens, (size_t)config->end_token_count);
     buffer_printf(out, ", \"ignore_eos\": %s, \"logprobs\": \"%s\"",
                   json_bool(engine->workload->ignore_end_tokens),
-                  engine->workload->processed_logprobs ? "processed" : "raw");
+                  logprob_kinds[engine->workload->processed_logprobs]);
     buffer_printf(out, ", \"settings_digest\": \"" DIGEST_FORMAT "\"",
                   result_settings_digest(engine));
 }
@@ -164,7 +184,9 @@ bool result_write(Arena *arena, const Engine *engine, int samples_per_prompt, Bu
     for (int i = 0; i < engine->workload->count; i++)
         write_response(engine, i, out);
     buffer_printf(out, "],\n \"metadata\": {");
-    write_settings(engine, out);
+    result_write_settings(engine, out);
+    buffer_printf(out, ", \"labels_digest\": \"" DIGEST_FORMAT "\"",
+                  result_labels_digest(engine->workload, samples_per_prompt));
     write_measurements(engine, samples_per_prompt, out);
     TRY(write_ranks(arena, engine, out, error));
     buffer_printf(out, "}}\n");

@@ -51,12 +51,18 @@ static void admit_waiting(Scheduler *s) {
     }
 }
 
+static int32_t token_at(const Request *request, const Response *response, size_t position) {
+    if (position < request->prompt.count)
+        return request->prompt.ids[position];
+    size_t index = position - request->prompt.count;
+    return index < request->expected.count ? request->expected.ids[index] : response->ids[index];
+}
+
 static void feed(Scheduler *s, Pass *pass, int slot_index) {
     Slot *slot = &s->slots[slot_index];
-    TokenIds prompt = s->workload->requests[slot->request].prompt;
-    int position = slot->fed++, length = (int)prompt.count;
-    int32_t token = position < length ? prompt.ids[position]
-                                      : s->responses[slot->request].ids[position - length];
+    const Request *request = &s->workload->requests[slot->request];
+    int position = slot->fed++, length = (int)request->prompt.count;
+    int32_t token = token_at(request, &s->responses[slot->request], (size_t)position);
     RowLabel label = {slot->request, position + 1};
     if (s->workload->score || position >= length - 1) {
         s->output_labels[pass->output_count] = label;
@@ -77,7 +83,7 @@ Pass scheduler_next_pass(Scheduler *s) {
     s->prompt_rows = 0;
     for (int i = 0; i < s->active_count; i++) {
         const Slot *slot = &s->slots[s->active[i]];
-        int length = (int)s->workload->requests[slot->request].prompt.count;
+        int length = request_known_positions(&s->workload->requests[slot->request]);
         if (slot->fed >= length)
             feed(s, &pass, s->active[i]);
         for (; slot->fed < length && s->prompt_rows < s->prefill_chunk; s->prompt_rows++)

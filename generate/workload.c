@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+const char *const logprob_kinds[] = {"raw", "processed", NULL};
+
 int request_logit_rows(const Workload *workload, const Request *request, int context) {
     int length = (int)request->prompt.count;
     return workload->score ? length : MIN(request->sampling.max_new_tokens, context - length);
@@ -13,6 +15,20 @@ int request_logit_rows(const Workload *workload, const Request *request, int con
 int request_positions(const Workload *workload, const Request *request, int context) {
     int rows = request_logit_rows(workload, request, context);
     return workload->score || rows == 0 ? rows : (int)request->prompt.count + rows - 1;
+}
+
+int request_known_positions(const Request *request) {
+    return (int)(request->prompt.count + request->expected.count);
+}
+
+void request_expect(const Workload *workload, Request *request, const ModelConfig *config,
+                    TokenIds output) {
+    int rows = request_logit_rows(workload, request, config->context);
+    size_t draws = MIN(output.count, (size_t)MAX(rows, 0)), fed = 0;
+    while (fed + 1 < draws && output.ids[fed] < config->shape.vocabulary &&
+           (workload->ignore_end_tokens || !config_is_end_token(config, output.ids[fed])))
+        fed++;
+    request->expected = (TokenIds){output.ids, fed};
 }
 
 RandomSource request_random_source(const Request *request) {
@@ -66,7 +82,7 @@ uint64_t workload_settings_digest(const Workload *workload, const ModelConfig *c
                               workload->processed_logprobs, config->context};
     uint64_t digest = digest_bytes(config->end_tokens, config->end_token_count * sizeof(int),
                                    digest_bytes(fields, sizeof fields, 0));
-    for (int i = 0; i < workload->count; i++)
+    for (int i = 0; i < workload->count && !workload->score; i++)
         digest = sampling_digest(workload->requests[i].sampling, digest);
     return digest;
 }

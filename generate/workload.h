@@ -17,6 +17,9 @@ typedef struct {
     int sample; // which of the prompt's samples this is
     Sampling sampling;
     const char *origin; // where the user gave it, for errors; may be NULL
+    // Fed to the model in place of the first draws, so that they run as prefill. Each position
+    // still draws, and the response holds the draws. Set by request_expect.
+    TokenIds expected;
 } Request;
 
 typedef struct {
@@ -28,6 +31,9 @@ typedef struct {
     int max_batch;     // sequences in flight
     int prefill_chunk; // prompt tokens in a pass; 0 to suit the devices
 } Workload;
+
+// By Workload.processed_logprobs, then NULL.
+extern const char *const logprob_kinds[];
 
 typedef enum { UNFINISHED, FINISH_EOS, FINISH_LENGTH, FINISH_CONTEXT } FinishReason;
 
@@ -48,6 +54,13 @@ int request_logit_rows(const Workload *workload, const Request *request, int con
 
 // The most positions that it can feed to the model.
 int request_positions(const Workload *workload, const Request *request, int context);
+
+// The positions whose tokens are known before any draw.
+int request_known_positions(const Request *request);
+
+// Expects as much of `output` as generating it would have fed back to the model.
+void request_expect(const Workload *workload, Request *request, const ModelConfig *config,
+                    TokenIds output);
 
 // The sequence of random numbers that a request draws from.
 RandomSource request_random_source(const Request *request);

@@ -1,7 +1,8 @@
 target_sources(lockstep_core PRIVATE
   built_in.c chain.c charts.c compare.c compare_write.c diagnose.c elements.c escape.c folders.c
-  golden.c launch.c needs.c process.c record_table.c report_data.c report_html.c report_text.c
-  runner.c suite.c trace_reader.c verdict.c)
+  foreign_logprobs.c gaps.c golden.c launch.c needs.c process.c record_table.c replay.c
+  report_data.c report_html.c report_text.c runner.c stored_result.c suite.c trace_reader.c
+  verdict.c)
 embed_file(lockstep_core report_style integration/report.css)
 
 # The built-in suites, with their goldens and inputs.
