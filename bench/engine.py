@@ -5,64 +5,19 @@ import argparse
 import json
 import os
 import re
-import shlex
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from measuring import MPIRUN, Contest, Row, parse_options, ratio_row, run, verdict
 from shapes import PRESETS, Shape, read_shape
 
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 EMPTY_MPI_PROGRAM = "#include <mpi.h>\nint main(void) { MPI_Init(0, 0); return MPI_Finalize(); }\n"
-
-
-@dataclass(frozen=True)
-class Row:
-    work: str
-    reach: str
-    measured: str
-    verdict: str
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "short"
-
-
-def ratio_row(work: str, reach: float | None, ours: float, other: float, unit: str) -> Row:
-    measured = f"{ours / other:.2f}x ({ours:.1f} against {other:.1f} {unit})"
-    if reach is None:
-        return Row(work, "", measured, "")
-    return Row(work, f"{reach}x", measured, verdict(ours >= reach * other))
-
-
-def processors_by_core() -> list[list[int]]:
-    """The processors that this process may run on, grouped by physical core."""
-    cores: dict[str, list[int]] = {}
-    for cpu in sorted(os.sched_getaffinity(0)):
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), []).append(cpu)
-    return list(cores.values())
-
-
-def run(*command: object, processors: int | None = None) -> str:
-    """A command's output. It may be confined to some processors, on separate cores first."""
-    words = [str(word) for word in command]
-    if processors:
-        cores = processors_by_core()
-        order = [core[0] for core in cores] + [cpu for core in cores for cpu in core[1:]]
-        words = ["taskset", "-c", ",".join(map(str, order[:processors])), *words]
-    done = subprocess.run(
-        words, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False
-    )
-    if done.returncode != 0:
-        sys.exit(f"exit {done.returncode} from {shlex.join(words)[:400]}\n{done.stderr}")
-    return done.stdout
 
 
 def wall_seconds(*command: object) -> float:
@@ -72,21 +27,10 @@ def wall_seconds(*command: object) -> float:
 
 
 @dataclass(frozen=True)
-class Bench:
-    bin: Path
+class Bench(Contest):
     llama_bench: Path | None
     cache: Path
     checkpoint: Path | None
-    threads: int
-    repeats: int
-
-    def take_turns(self, *contenders: Callable[[], float]) -> list[tuple[float, ...]]:
-        """Each contender's results. Turns spread a drift in the machine's speed over all."""
-        rounds = [[contender() for contender in contenders] for _ in range(self.repeats)]
-        return list(zip(*rounds, strict=True))
-
-    def fastest(self, *contenders: Callable[[], float]) -> list[float]:
-        return [max(speeds) for speeds in self.take_turns(*contenders)]
 
     def generate(
         self,
@@ -238,45 +182,35 @@ MEASUREMENTS = {
 
 
 def parse_arguments() -> tuple[Bench, list[str]]:
-    programs = Path(__file__).resolve().parents[1] / "build/bin"
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lockstep")
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--bin", type=Path, default=programs, help="the folder of lockstep and kernel_speed")
     add("--llama-bench", type=Path, help="the peer, built natively for this CPU")
     add("--cache", type=Path, default=cache, help="a folder for the peer's model (2.5 GB)")
     add("--checkpoint", type=Path, help="a Hugging Face folder to measure memory with too")
-    add("--threads", type=int, default=len(processors_by_core()), help="default: one a core")
-    add("--repeats", type=int, default=5, help="the best counts; default 5")
     add("--gpu", action="store_true", help="add the gpu rows")
     add("--only", nargs="+", metavar="NAME", help=f"some of {','.join(MEASUREMENTS)}")
-    options = parser.parse_args()
+    options = parse_options(parser, repeats=5)
 
     names = ",".join(options.only).split(",") if options.only else list(MEASUREMENTS)[:-1]
     names += ["gpu"] if options.gpu and "gpu" not in names else []
     if unknown := set(names) - set(MEASUREMENTS):
         parser.error(f"--only takes {', '.join(MEASUREMENTS)}; not {', '.join(unknown)}")
-    if options.repeats < 1 or not 1 <= options.threads <= len(os.sched_getaffinity(0)):
-        parser.error("--repeats must be positive, and --threads from 1 to the processor count")
-    needed = [options.bin / "lockstep", options.llama_bench]
+    needed = [options.llama_bench]
     needed += [options.bin / "kernel_speed"] if {"decode", "gpu"} & set(names) else []
     needed += [options.checkpoint / "config.json"] if options.checkpoint else []
     if missing := [str(path) for path in needed if path and not path.is_file()]:
         parser.error(f"not found: {', '.join(missing)}")
     peer = options.llama_bench and options.llama_bench.absolute()
-    folders = (options.bin.absolute(), peer, options.cache, options.checkpoint)
-    return Bench(*folders, options.threads, options.repeats), names
+    bench = Bench(
+        options.bin, options.threads, options.repeats, peer, options.cache, options.checkpoint
+    )
+    return bench, names
 
 
 def main() -> None:
     bench, names = parse_arguments()
-    info = run(bench.bin / "lockstep", "info")
-    hardware = re.findall(r"^(?:CPU|GPU \d+): +([^,\n]*)", info, re.MULTILINE)
-    print(f"{'; '.join(hardware)}; {bench.threads} threads; best of {bench.repeats}.\n")
-    print("| Work | Reach | Measured | |\n|---|---|---|---|", flush=True)
-    for name in names:
-        for row in MEASUREMENTS[name](bench):
-            print(f"| {row.work} | {row.reach} | {row.measured} | {row.verdict} |", flush=True)
+    bench.print_table(row for name in names for row in MEASUREMENTS[name](bench))
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ class Shape:
 
 
 PRESETS = {
+    "135M": Shape(49152, 576, 1536, 9, 3, 64, layers=30, tied=True),
     "1B": Shape(128256, 2048, 8192, 32, 8, 64, layers=16, tied=True),
     "8B": Shape(128256, 4096, 14336, 32, 8, 128, layers=32, tied=False),
 }
