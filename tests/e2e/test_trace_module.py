@@ -230,6 +230,20 @@ def test_an_mpirun_job_with_the_standard_library_alone(folder):
     assert (found["step"], found["name"], found["ranks"]) == (2, "x", [1])
 
 
+def test_a_dtensor_counts_as_its_whole(digests, monkeypatch):
+    from torch import distributed
+    from torch.distributed.tensor import DeviceMesh, Shard, distribute_tensor
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        whole = torch.arange(6.0).view(3, 2)
+        sharded = distribute_tensor(whole, DeviceMesh("cpu", [0]), [Shard(0)])
+        assert len(set(digests(whole, sharded))) == 1
+    finally:
+        distributed.destroy_process_group()
+
+
 def test_the_example_suite(tmp_path):
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     suite = ROOT / "examples/sampler_suite.toml"
