@@ -133,6 +133,10 @@ bool file_open(Arena *arena, const char *path, File **file, Error *error) {
 }
 
 bool file_read_at(const File *file, uint64_t offset, void *bytes, size_t size, Error *error) {
+    if (file->memory) {
+        memcpy(bytes, file->memory + offset, size);
+        return true;
+    }
     for (size_t done = 0; done < size;) {
         ssize_t got =
             pread(file->descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));

@@ -25,6 +25,7 @@ typedef struct {
     int descriptor;
     uint64_t size;     // when it was opened
     uint64_t identity; // equal for two opens of one file on one host
+    const char *memory; // the contents, for a file that is compiled in
 } File;
 
 // Opens a regular file for reading until the arena is released.

@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import ROOT  # noqa: E402
+from harness import ROOT, info  # noqa: E402
 from tiny_models import write_model  # noqa: E402
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -32,3 +32,11 @@ def smollm():
 def tiny(tmp_path_factory):
     """The folder of a model with 6 heads, 2 KV heads, 259 tokens and no tokenizer."""
     return write_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def need_gpu():
+    # A GPU that is there but broken skips nothing.
+    report = info(gpus=True).get("GPU", "")
+    if report.startswith("none"):
+        pytest.skip(f"GPU: {report}")

@@ -23,13 +23,7 @@ from workloads import DTYPES, GOLDEN, GOLDEN_RUN, golden_part, random_tokens, va
 CUDA = ["--device", "cuda"]
 CPU = ["--device", "cpu"]
 
-
-@pytest.fixture(scope="module", autouse=True)
-def need_gpu():
-    # A GPU that is there but broken skips nothing.
-    report = info(gpus=True).get("GPU", "")
-    if report.startswith("none"):
-        pytest.skip(f"GPU: {report}")
+pytestmark = pytest.mark.usefixtures("need_gpu")
 
 
 @pytest.fixture

@@ -1,0 +1,174 @@
+"""Resuming, and what happens to checkpoints when things go wrong."""
+
+import fcntl
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+from harness import EXACT, PROGRAM, launch, refused, run, the_error
+from training import (
+    contents,
+    documents,
+    layout,
+    metrics,
+    step_folder,
+    train,
+    train_arguments,
+    write_documents,
+)
+
+
+def saved_steps(folder):
+    return sorted(path.name for path in (folder / "checkpoint").iterdir())
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """A job of 3 steps, saved after the second and the third."""
+    folder = tmp_path_factory.mktemp("saved")
+    train(folder, checkpoint__interval=2)
+    return folder
+
+
+@pytest.fixture
+def copy(saved, tmp_path):
+    return shutil.copytree(saved, tmp_path / "copy")
+
+
+def test_resuming_on_another_layout_across_an_epochs_end(tmp_path):
+    job = {"training__dataset_path": write_documents(tmp_path / "data.jsonl", documents(30))}
+    job |= {"training__steps": 10, "checkpoint__interval": 5, "training__global_batch_size": 4}
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    train(whole, **job)
+    epochs = [(step_folder(whole, step) / "lockstep.json").read_text() for step in (5, 10)]
+    assert '"epoch": 0' in epochs[0] and '"epoch": 1' in epochs[1]
+    train(resumed, "--inject", "kill,rank=1,step=8", status=None, **job, **layout(tensor=3))
+    assert saved_steps(resumed) == ["step-5"] and len(metrics(resumed)) == 7
+    done = train(resumed, **job, **layout(tensor=2, shards=2))
+    assert "agreed on 5 steps" in done.stderr
+    assert contents(resumed) == contents(whole)
+
+
+def test_load_step_replaces_later_checkpoints_whole(saved, copy):
+    train(copy, checkpoint__load_step=2, ranks=2)
+    assert contents(copy) == contents(saved)
+    assert "nothing to do" in train(copy).stderr
+    refused(train_arguments(copy, checkpoint__load_step=1), "has no step-1")
+
+
+def test_a_seed_checkpoint_stands_in_for_the_seed(saved, tmp_path):
+    train(tmp_path, checkpoint__create_seed_checkpoint=True, ranks=2)
+    train(tmp_path, mode=["--deterministic", "--seed", 7])
+    assert contents(step_folder(tmp_path, 3)) == contents(step_folder(saved, 3))
+
+
+def test_a_whole_checkpoint_as_the_initial_one(saved, tmp_path):
+    initial = {"checkpoint__initial_load_path": step_folder(saved, 2)}
+    train(tmp_path / "whole", "--checkpoint.no_initial_load_model_only", **initial)
+    assert contents(step_folder(tmp_path / "whole", 3)) == contents(step_folder(saved, 3))
+    train(tmp_path / "weights", **initial)
+    assert metrics(tmp_path / "weights")[0]["loss"] < metrics(saved)[0]["loss"]
+
+
+def test_keep_latest_k(tmp_path):
+    train(tmp_path, training__steps=5, checkpoint__interval=1, checkpoint__keep_latest_k=2)
+    assert saved_steps(tmp_path) == ["step-4", "step-5"]
+
+
+def test_what_cannot_be_resumed(copy, tmp_path):
+    more = {"training__steps": 4}
+    other_data = {"training__dataset_path": write_documents(tmp_path / "data.jsonl", documents(9))}
+    before = contents(copy)
+    refused(train_arguments(copy, **more, **other_data), "other data", "exclude_from_loading")
+    refused(train_arguments(copy, **more, model__flavor="debugmodel"), "another model")
+    assert contents(copy) == before
+    export = {
+        "checkpoint__exclude_from_loading": "dataloader",
+        "checkpoint__last_save_model_only": True,
+    }
+    train(copy, **more, **other_data, **export)
+    refused(train_arguments(copy, training__steps=5), "step-4 holds only the model")
+
+
+FILES = ["model.safetensors", "resume/exp_avg.safetensors", "resume/exp_avg_sq.safetensors"]
+FILES += ["config.json", "tokenizer.model", "lockstep.json"]
+
+
+@pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
+@pytest.mark.parametrize("name", FILES)
+def test_a_damaged_checkpoint_is_named(copy, name, damage):
+    path = step_folder(copy, 3) / name
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data[:-9] if damage == "cut" else data)
+    if damage == "remove":
+        path.unlink()
+    before = contents(copy)
+    refused(train_arguments(copy, training__steps=4), "step-3", name)
+    assert contents(copy) == before
+    if "resume" not in name and (name, damage) != ("lockstep.json", "remove"):
+        refused(["generate", "--model", step_folder(copy, 3)], name)
+
+
+def test_a_kill_at_any_moment_of_a_save_loses_nothing(tmp_path):
+    # Steps this small spend nearly all their time saving.
+    job = {"training__steps": 60, "training__seq_len": 2, "training__global_batch_size": 2}
+    job |= {"checkpoint__interval": 1, "checkpoint__keep_latest_k": 2}
+    train(tmp_path / "whole", "--threads", 1, **job)
+    folder, newest, interrupted = tmp_path / "killed", 0, 0
+    command = [
+        str(word) for word in [PROGRAM, *train_arguments(folder, *EXACT, "--threads", 1, **job)]
+    ]
+    for attempt in range(20):
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            line = next((line for line in process.stderr if "saved" in line), None)
+            while line and process.poll() is None and not (folder / "checkpoint/.draft").exists():
+                time.sleep(0.0002)
+            time.sleep(attempt * 0.001)
+            process.kill()
+        assert process.returncode in (0, -signal.SIGKILL)
+        interrupted += (folder / "checkpoint/.draft").exists()
+        steps = [int(name[5:]) for name in saved_steps(folder) if name.startswith("step-")]
+        assert max(steps) >= newest
+        newest = max(steps)
+        for step in steps:
+            run("generate", "--model", step_folder(folder, step), "--max-new-tokens", 1)
+    assert interrupted > 0
+    train(folder, **job)
+    assert contents(folder) == contents(tmp_path / "whole")
+
+
+def test_a_failed_write_loses_nothing(copy):
+    def limit_file_size():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+
+    before = contents(copy / "checkpoint")
+    done = train(copy, training__steps=4, status=3, preexec_fn=limit_file_size)
+    the_error(done, "saving step 4 failed", "File too large")
+    assert contents(copy / "checkpoint") == before
+
+
+def test_a_full_disk_loses_nothing(saved, tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if launch(["mount", "-t", "tmpfs", "-o", "size=17m", "tmpfs", disk], status=None).returncode:
+        pytest.skip("cannot mount a small file system")
+    try:
+        done = train(disk, checkpoint__interval=2, ranks=3, status=3)
+        the_error(done, "saving step 3 failed", "No space left")
+        assert saved_steps(disk) == ["step-2"]
+        assert contents(step_folder(disk, 2)) == contents(step_folder(saved, 2))
+    finally:
+        launch(["umount", disk])
+
+
+def test_two_jobs_cannot_share_a_folder(copy):
+    descriptor = os.open(copy / "checkpoint", os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    refused(train_arguments(copy, training__steps=4), "another job")
+    os.close(descriptor)
