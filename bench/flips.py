@@ -10,7 +10,9 @@ import random
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,29 +76,29 @@ def draw_flip(rng: random.Random) -> Flip:
     return Flip(ranks, rng.randrange(ranks), step, op, rng.randrange(1000), rng.randrange(OPS[op]))
 
 
-def write_test(name: str, seed: int, ranks: int, extra: list[str]) -> str:
+def write_test(seed: int, ranks: int, extra: list[str]) -> str:
     """One rank, then `ranks` ranks with the extra flags, both traced at op level."""
     flags = ["--model=random:{suite}/config.json", "--deterministic", f"--seed={seed}"]
-    flags += ["--device=cpu", "--ignore-eos", f"--max-new-tokens={NEW_TOKENS}"]
+    flags += ["--device=cpu", "--threads=1", "--ignore-eos", f"--max-new-tokens={NEW_TOKENS}"]
     flags += ["--prompt-ids=" + ",".join(str(1 + i) for i in range(PROMPT_TOKENS))]
     return (
-        f'[[test]]\nname = "{name}"\nranks = [{ranks}]\ntrace_level = "op"\n'
+        f'[[test]]\nname = "test"\nranks = [{ranks}]\ntrace_level = "op"\n'
         f'[[test.step]]\nname = "good"\nranks = 1\ngenerate = {json.dumps(flags)}\n'
-        f'[[test.step]]\nname = "suspect"\nsame_as = "good"\ngenerate = {json.dumps(flags + extra)}\n'
+        f'[[test.step]]\nname = "suspect"\nsame_as = "good"\n'
+        f"generate = {json.dumps(flags + extra)}\n"
     )
 
 
-def run_suite(program: Path, folder: Path, tests: list[str]) -> list[dict[str, Any]]:
+def run_test(program: Path, folder: Path, test: str) -> dict[str, Any]:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(CONFIG))
-    (folder / "suite.toml").write_text("".join(tests))
+    (folder / "suite.toml").write_text(test)
     command = [str(program), "suite", str(folder), f"--suite={folder}/suite.toml"]
-    with (folder / "suite.log").open("w") as log:
-        status = subprocess.run(command, stdout=log, stderr=log, check=False).returncode
-    if status not in (0, 1):
-        sys.exit((folder / "suite.log").read_text())
-    results: list[dict[str, Any]] = json.loads((folder / "results.json").read_text())["tests"]
-    return results
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode not in (0, 1):
+        sys.exit(done.stderr)
+    result: dict[str, Any] = json.loads((folder / "results.json").read_text())["tests"][0]
+    return result
 
 
 def read_values(path: Path, name: str) -> dict[int, object]:
@@ -119,22 +121,17 @@ def is_located(flip: Flip, result: dict[str, Any]) -> bool:
     return said == (flip.step, flip.op, flip.rank, 1 << flip.bit) and element["differing"] == 1
 
 
-def run_flips(program: Path, folder: Path, count: int, seed: int) -> list[Finding]:
-    rng = random.Random(seed)
-    flips = [draw_flip(rng) for _ in range(count)]
-    tests = [write_test(f"flip-{i}", i, flip.ranks, [flip.flag()]) for i, flip in enumerate(flips)]
-    findings = []
-    for flip, result in zip(flips, run_suite(program, folder, tests), strict=True):
-        run = folder / result["name"] / f"ranks-{flip.ranks}"
-        effects = any_differs(run, "logits"), any_differs(run, "token")
-        findings.append(Finding(flip, is_located(flip, result), *effects))
-    return findings
+def try_flip(program: Path, folder: Path, seed: int) -> Finding:
+    flip, folder = draw_flip(random.Random(seed)), folder / f"flip-{seed}"
+    result = run_test(program, folder, write_test(seed, flip.ranks, [flip.flag()]))
+    run = folder / f"test/ranks-{flip.ranks}"
+    effects = any_differs(run, "logits"), any_differs(run, "token")
+    return Finding(flip, is_located(flip, result), *effects)
 
 
-def count_false_alarms(program: Path, folder: Path, count: int, seed: int) -> int:
-    rng = random.Random(seed)
-    tests = [write_test(f"clean-{i}", i, rng.choice(RANK_COUNTS), []) for i in range(count)]
-    return count - sum(result["outcome"] == "PASS" for result in run_suite(program, folder, tests))
+def raises_alarm(program: Path, folder: Path, seed: int) -> bool:
+    test = write_test(seed, draw_flip(random.Random(seed)).ranks, [])
+    return bool(run_test(program, folder / f"clean-{seed}", test)["outcome"] != "PASS")
 
 
 def main() -> int:
@@ -143,18 +140,14 @@ def main() -> int:
     parser.add_argument("--program", type=Path, default=built)
     parser.add_argument("--flips", type=int, default=200)
     parser.add_argument("--clean", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=4, help="tests at a time")
     parser.add_argument("--keep", type=Path, help="leave the suites and their reports here")
     options = parser.parse_args()
-    program, seed = options.program, options.seed
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = options.keep or Path(scratch)
-        findings = (
-            run_flips(program, folder / "flips", options.flips, seed) if options.flips else []
-        )
-        alarms = options.clean and count_false_alarms(
-            program, folder / "clean", options.clean, seed
-        )
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
+        where, first = (options.program, options.keep or Path(scratch)), options.first_seed
+        findings = list(pool.map(partial(try_flip, *where), range(first, first + options.flips)))
+        alarms = sum(pool.map(partial(raises_alarm, *where), range(first, first + options.clean)))
     missed = [finding.flip for finding in findings if not finding.located]
     for flip in missed:
         print(f"not located: {flip}")

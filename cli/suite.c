@@ -149,14 +149,6 @@ static bool open_output(Arena *arena, OptionList operands, const char **output, 
            folder_lock(arena, *output, error) && replace_reports(arena, *output, NULL, error);
 }
 
-// A signal that this process was told to ignore, as by nohup, stays ignored.
-static void catch_interruptions(void) {
-    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
-    for (size_t i = 0; i < COUNT_OF(signals); i++)
-        if (signal(signals[i], process_interrupt) == SIG_IGN)
-            signal(signals[i], SIG_IGN);
-}
-
 static bool conclude(const Display *display, const char *output, const SuiteResult *result,
                      bool *found_failure, Error *error) {
     TRY(replace_reports(display->invocation->arena, output, result, error));
@@ -206,7 +198,7 @@ static bool run_tests(Invocation *invocation, const SuiteOptions *options, Optio
     TRY(path_resolve(arena, "/proc/self/exe", &runner.launcher.program, error) &&
         launcher_check(&runner.launcher, error) &&
         (!is_built_in(options) || built_in_unpack(arena, suite.folder, error)));
-    catch_interruptions();
+    process_catch_interruptions();
     SuiteResult result;
     return suite_run(arena, &suite, &runner, &result, error) &&
            conclude(&display, output, &result, found_failure, error);

@@ -118,7 +118,7 @@ static bool check_same_as(const Workbench *bench, Run *run, Error *error) {
 }
 
 static int first_passed(Plan plan, int step) {
-    for (int i = 0; i < plan.earlier_count; i++)
+    for (int i = plan.first_earlier; i < plan.earlier_count; i++)
         if (chain_passed(&plan.earlier[i], step))
             return i;
     return COUNTERPART_NONE;
@@ -159,4 +159,10 @@ bool chain_run(const Workbench *bench, Plan plan, Run *run, Error *error) {
             break;
     }
     return true;
+}
+
+bool chain_recheck(const Workbench *bench, Plan plan, Run *run, Error *error) {
+    run->step_count = plan.last_step + 1;
+    run->steps[plan.last_step].traced = false;
+    return check_step(bench, plan, run, error);
 }

@@ -26,9 +26,13 @@ typedef struct {
     const char *golden;
     const Run *earlier;
     int earlier_count;
+    int first_earlier; // those before it are passed over
 } Plan;
 
 bool chain_run(const Workbench *bench, Plan plan, Run *run, Error *error);
+
+// Checks the plan's last step again, against other runs. Later steps are forgotten.
+bool chain_recheck(const Workbench *bench, Plan plan, Run *run, Error *error);
 
 // The pieces of chain_run, for a rerun. The first makes the run's folders.
 bool chain_begin(const Workbench *bench, Run *run, Error *error);

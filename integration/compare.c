@@ -331,3 +331,16 @@ bool compare_traces(Arena *arena, TraceSource subject, TraceSource reference,
     arena_release(&scratch);
     return compared;
 }
+
+bool comparison_ranks_disagree(const Comparison *comparison) {
+    const Witness *first = comparison_subject(comparison, 0);
+    for (int rank = 1; rank < comparison->folders[SUBJECT].world_size; rank++)
+        if (comparison_subject(comparison, rank)->fingerprint != first->fingerprint)
+            return true;
+    return false;
+}
+
+bool comparison_same_place(const Comparison *a, const Comparison *b) {
+    return a->finding == TRACES_DIFFER && b->finding == TRACES_DIFFER &&
+           a->sequence == b->sequence && a->step == b->step && text_equal(a->name, b->name);
+}

@@ -63,3 +63,9 @@ bool compare_traces(Arena *arena, TraceSource subject, TraceSource reference,
 static inline Witness *comparison_subject(const Comparison *comparison, int rank) {
     return &comparison->witnesses[comparison->folders[REFERENCE].world_size + rank];
 }
+
+// Whether the subject's own ranks disagree at the first difference.
+bool comparison_ranks_disagree(const Comparison *comparison);
+
+// Whether both found a wrong value, in the same record.
+bool comparison_same_place(const Comparison *a, const Comparison *b);

@@ -20,12 +20,17 @@ typedef struct {
     const StepResult *result; // the bad step's, with its comparison; NULL if the rerun broke
 } Rerun;
 
+static const Run *any_that_passed(const TestResult *result, int step) {
+    for (int i = 0; i < result->run_count && result->test->compares_runs; i++)
+        if (chain_passed(&result->runs[i], step))
+            return &result->runs[i];
+    return NULL;
+}
+
 // A golden has no operations, so a run that matches it stands in: one of the test's own, or else
 // one on the reference kernels.
 static bool find_stand_in(Case *c, const TestResult *result, Error *error) {
-    for (int i = 0; i < result->run_count && !c->good; i++)
-        if (chain_passed(&result->runs[i], c->bad_step))
-            c->good = &result->runs[i];
+    c->good = any_that_passed(result, c->bad_step);
     if (c->good || run_last_step(c->bad)->step->kind == STEP_RUN)
         return true;
     Run *reference;
@@ -40,14 +45,6 @@ static bool find_stand_in(Case *c, const TestResult *result, Error *error) {
     return true;
 }
 
-static bool ranks_disagree(const Comparison *comparison) {
-    const Witness *first = comparison_subject(comparison, 0);
-    for (int rank = 1; rank < comparison->folders[SUBJECT].world_size; rank++)
-        if (comparison_subject(comparison, rank)->fingerprint != first->fingerprint)
-            return true;
-    return false;
-}
-
 static bool choose_good(Case *c, const TestResult *result, Error *error) {
     const StepResult *failed = run_last_step(c->bad);
     if (failed->counterpart == COUNTERPART_SAME_AS) {
@@ -60,9 +57,7 @@ static bool choose_good(Case *c, const TestResult *result, Error *error) {
         return find_stand_in(c, result, error);
     } else {
         // Its ranks disagreed before any run had passed; a later one may have.
-        for (int i = 0; i < result->run_count && result->test->compares_runs && !c->good; i++)
-            if (chain_passed(&result->runs[i], c->bad_step))
-                c->good = &result->runs[i];
+        c->good = any_that_passed(result, c->bad_step);
     }
     return true;
 }
@@ -122,14 +117,20 @@ static bool run_again(const Case *c, const char *purpose, const char *values, Re
     return true;
 }
 
+static void write_fresh(Buffer *out, const char *folder) {
+    buffer_printf(out, "fresh ");
+    escape_shell(out, folder);
+    buffer_printf(out, "\n");
+}
+
 static bool write_chain(Buffer *out, const Case *c, const Run *run, Error *error) {
     const char *dir = chain_dir(c->bench, run, error);
     TRY(dir);
-    for (int i = -1; i < run->step_count; i++) {
-        const char *folder = i < 0 ? dir : run->steps[i].trace_folder;
-        buffer_printf(out, i < 0 ? "\nfresh " : "fresh ");
-        escape_shell(out, folder);
-        buffer_printf(out, "\n%s%s", i < 0 ? "" : run->steps[i].command, i < 0 ? "" : "\n");
+    buffer_printf(out, "\n");
+    write_fresh(out, dir);
+    for (int i = 0; i < run->step_count; i++) {
+        write_fresh(out, run->steps[i].trace_folder);
+        buffer_printf(out, "%s\n", run->steps[i].command);
     }
     return true;
 }
@@ -159,11 +160,6 @@ static bool write_script(const Case *c, Rerun rerun, Error *error) {
     return true;
 }
 
-static bool same_place(const Comparison *a, const Comparison *b) {
-    return b->finding == TRACES_DIFFER && a->sequence == b->sequence && a->step == b->step &&
-           text_equal(a->name, b->name);
-}
-
 // These are single numbers or digests of many tensors, so they have no elements to show.
 static bool has_elements(const Comparison *comparison) {
     static const char *const plain[] = {"token", "loss", "val_loss", "grad_norm", "weights", NULL};
@@ -180,7 +176,7 @@ static bool find_element(const Case *c, const Comparison *operation, Error *erro
     TRY(values && run_again(c, "values", values, &rerun, error));
     if (!rerun.result)
         return true;
-    if (!same_place(operation, &rerun.result->comparison)) {
+    if (!comparison_same_place(operation, &rerun.result->comparison)) {
         c->diagnosis->intermittent = true;
         c->diagnosis->remark =
             "the second rerun, for that operation's values, did not differ there";
@@ -199,7 +195,7 @@ bool diagnose(const Workbench *bench, TestResult *result, Error *error) {
     Case c = {bench, result->failed_run, NULL, step, step, .diagnosis = diagnosis};
     TRY(choose_good(&c, result, error));
     if (!c.good && failed->counterpart == COUNTERPART_GOLDEN &&
-        !ranks_disagree(&failed->comparison)) {
+        !comparison_ranks_disagree(&failed->comparison)) {
         if (!diagnosis->remark)
             diagnosis->remark = "no run matches the golden, so none can show the right operations";
         return true;

@@ -27,12 +27,16 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return where->level == 0 || is_mark ? 0 : remove(path);
 }
 
+bool folder_empty(const char *path, Error *error) {
+    return nftw(path, remove_entry, 32, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 ||
+           BAD_INPUT(error, "cannot empty %s: %s", path, strerror(errno));
+}
+
 bool folder_renew(const char *path, Error *error) {
     char mark[PATH_MAX + sizeof MARK];
     snprintf(mark, sizeof mark, "%s/" MARK, path);
     if (path_exists(mark))
-        return nftw(path, remove_entry, 32, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 ||
-               BAD_INPUT(error, "cannot empty %s: %s", path, strerror(errno));
+        return folder_empty(path, error);
     if (rmdir(path) != 0 && errno != ENOENT)
         return BAD_INPUT(error,
                          "%s is in the way, and no suite made it; move it or choose another "

@@ -6,6 +6,9 @@
 // The absolute path of something that exists, without links.
 bool path_resolve(Arena *arena, const char *path, const char **resolved, Error *error);
 
+// Removes all that is in a folder, following no link.
+bool folder_empty(const char *path, Error *error);
+
 // Leaves an empty folder that is marked as the runner's. What is there already is removed only if
 // it bears that mark.
 bool folder_renew(const char *path, Error *error);

@@ -24,12 +24,20 @@ static const double grace_seconds = 3, kill_seconds = 30;
 
 static volatile sig_atomic_t interruption, running_keeper;
 
-void process_interrupt(int signal_number) {
+static void interrupt(int signal_number) {
     int saved = errno;
     interruption = signal_number;
     if (running_keeper)
         kill(running_keeper, SIGTERM);
     errno = saved;
+}
+
+void process_catch_interruptions(void) {
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction old, action = {.sa_handler = interrupt, .sa_flags = SA_RESTART};
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        if (sigaction(signals[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(signals[i], &action, NULL);
 }
 
 int process_interruption(void) {

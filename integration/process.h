@@ -24,8 +24,9 @@ typedef struct {
 
 bool process_run(const Process *process, ProcessExit *ending, Error *error);
 
-// A signal handler: ends the running command, and keeps others from starting.
-void process_interrupt(int signal_number);
+// From now on SIGINT, SIGTERM and SIGHUP end the running command and keep others from starting. One
+// that is being ignored, as under nohup, stays ignored.
+void process_catch_interruptions(void);
 
-// The signal that process_interrupt got, or 0.
+// The signal that was caught, or 0.
 int process_interruption(void);

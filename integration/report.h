@@ -5,6 +5,9 @@
 
 extern const char *const outcome_names[];
 
+// One line without its line feed.
+void report_write_summary(Buffer *out, const TestResult *result);
+
 // A test's line, with the names padded to `name_width`.
 void report_write_line(Buffer *out, const TestResult *result, int name_width);
 
@@ -18,5 +21,6 @@ void report_write_junit(Buffer *out, const SuiteResult *suite);
 void report_write_json(Buffer *out, const SuiteResult *suite);
 void report_write_html(Buffer *out, const SuiteResult *suite);
 
-// The findings, escaped for XML or HTML.
-void report_write_findings_markup(Buffer *out, const TestResult *result);
+// The summary or the findings, escaped for XML or HTML.
+void report_write_markup(Buffer *out, void (*write)(Buffer *, const TestResult *),
+                         const TestResult *result);

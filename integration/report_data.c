@@ -23,13 +23,11 @@ static void write_case(Buffer *out, const SuiteResult *suite, const TestResult *
     write_attribute(out, "name", result->test->name);
     buffer_printf(out, " time=\"%.3f\">", result->seconds);
     if (tag) {
-        bool intermittent = result->diagnosis.intermittent;
-        buffer_printf(out, "\n      <%s type=\"%s\" message=\"%s", tag,
-                      intermittent ? "intermittent" : types[result->outcome],
-                      intermittent ? "intermittent: " : "");
-        escape_markup(out, text_of(result->message));
+        buffer_printf(out, "\n      <%s type=\"%s\" message=\"", tag,
+                      result->diagnosis.intermittent ? "intermittent" : types[result->outcome]);
+        report_write_markup(out, report_write_summary, result);
         buffer_printf(out, "\">");
-        report_write_findings_markup(out, result);
+        report_write_markup(out, report_write_findings, result);
         buffer_printf(out, "</%s>\n    ", tag);
     }
     buffer_printf(out, "</testcase>\n");

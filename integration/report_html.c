@@ -1,7 +1,6 @@
 // report.html: one file with no script, which fetches nothing.
 #include "integration/report.h"
 
-#include "base/numbers.h"
 #include "integration/charts.h"
 #include "integration/escape.h"
 
@@ -55,12 +54,14 @@ static void write_run(Buffer *out, const Run *run) {
 
 static void write_runs(Buffer *out, const TestResult *result) {
     int hidden = 0;
+    buffer_printf(out, "<div class=\"figures\">");
     for (int i = 0; i < result->run_count; i++) {
         if (i < MOST_RUNS_SHOWN || !step_passed(run_last_step(&result->runs[i])))
             write_run(out, &result->runs[i]);
         else
             hidden++;
     }
+    buffer_printf(out, "</div>");
     if (hidden > 0)
         buffer_printf(out, "<p>%d more runs agreed.</p>\n", hidden);
 }
@@ -71,15 +72,15 @@ static void write_test(Buffer *out, const TestResult *result) {
     write_chip(out, result->outcome);
     buffer_printf(out, "<b>");
     write_text(out, result->test->name);
-    buffer_printf(out, "</b><span>%s", result->diagnosis.intermittent ? "intermittent: " : "");
-    write_text(out, result->message);
+    buffer_printf(out, "</b><span>");
+    report_write_markup(out, report_write_summary, result);
     buffer_printf(out, "</span><small>%.1f s</small></summary>\n<div class=\"body\"><p>",
                   result->seconds);
     write_text(out, result->test->description);
     buffer_printf(out, "</p>\n");
     if (result->failed_run) {
         buffer_printf(out, "<pre>");
-        report_write_findings_markup(out, result);
+        report_write_markup(out, report_write_findings, result);
         buffer_printf(out, "</pre>\n");
     }
     chart_write_losses(out, result);

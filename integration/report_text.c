@@ -7,14 +7,36 @@
 
 const char *const outcome_names[] = {"PASS", "XFAIL", "SKIP", "FAIL", "ERROR"};
 
+// The element's rank is the better answer: every rank holds a wrong shard once it is gathered.
+static void write_operation(Buffer *out, const Diagnosis *diagnosis) {
+    const Comparison *operation = &diagnosis->rerun->comparison;
+    if (diagnosis->element.finding != ELEMENTS_DIFFER) {
+        comparison_write_headline(out, operation);
+        return;
+    }
+    escape_line(out, operation->name);
+    buffer_printf(out, " at step %d, seq %d, on rank %d", operation->step, operation->sequence,
+                  diagnosis->element.found.rank);
+}
+
+void report_write_summary(Buffer *out, const TestResult *result) {
+    const Diagnosis *diagnosis = &result->diagnosis;
+    buffer_printf(out, "%s%s%s", diagnosis->intermittent ? "intermittent: " : "", result->message,
+                  result->wrote_golden ? "; golden written" : "");
+    if (diagnosis->element.finding == ELEMENTS_DIFFER) {
+        buffer_printf(out, "; traced to ");
+        write_operation(out, diagnosis);
+    }
+}
+
 void report_write_line(Buffer *out, const TestResult *result, int name_width) {
     buffer_printf(out, "%-6s", outcome_names[result->outcome]);
     size_t start = out->size;
     escape_line(out, text_of(result->test->name));
     int padding = name_width - (int)(out->size - start);
-    buffer_printf(out, "%*s %6.1f s  %s%s%s\n", padding > 0 ? padding : 0, "", result->seconds,
-                  result->diagnosis.intermittent ? "intermittent: " : "", result->message,
-                  result->wrote_golden ? "; golden written" : "");
+    buffer_printf(out, "%*s %6.1f s  ", padding > 0 ? padding : 0, "", result->seconds);
+    report_write_summary(out, result);
+    buffer_printf(out, "\n");
 }
 
 static void write_field(Buffer *out, const char *label, const char *text) {
@@ -58,9 +80,8 @@ static void write_element(Buffer *out, const WrongElement *element) {
 
 static void write_diagnosis(Buffer *out, const Diagnosis *diagnosis) {
     if (diagnosis->rerun) {
-        // Its texts and flaws would repeat those of the first difference.
         buffer_printf(out, "first wrong operation: ");
-        comparison_write_headline(out, &diagnosis->rerun->comparison);
+        write_operation(out, diagnosis);
         buffer_printf(out, "\n");
     } else if (diagnosis->intermittent) {
         buffer_printf(out, "intermittent: the rerun at op level passed\n");
@@ -96,12 +117,13 @@ void report_write_findings(Buffer *out, const TestResult *result) {
         write_field(out, "reproduce", result->diagnosis.script);
 }
 
-void report_write_findings_markup(Buffer *out, const TestResult *result) {
-    Buffer findings = {0};
-    report_write_findings(&findings, result);
-    escape_markup(out, buffer_text(&findings));
-    out->out_of_memory |= findings.out_of_memory;
-    buffer_free(&findings);
+void report_write_markup(Buffer *out, void (*write)(Buffer *, const TestResult *),
+                         const TestResult *result) {
+    Buffer plain = {0};
+    write(&plain, result);
+    escape_markup(out, buffer_text(&plain));
+    out->out_of_memory |= plain.out_of_memory;
+    buffer_free(&plain);
 }
 
 void report_write_totals(Buffer *out, const SuiteResult *suite) {

@@ -64,12 +64,18 @@ static bool plan_run(const Workbench *bench, const TestResult *result, Run *run,
     return buffer_check(label, error);
 }
 
-// After a difference the round is finished, since the other runs show which one is right. After a
-// crash or a time-out they would only repeat it.
+// A long soak would otherwise fill the disk with equal traces.
+static bool discard_files(const Workbench *bench, const Run *run, Error *error) {
+    const char *folder = path_join(bench->arena, bench->test_folder, run->label, error);
+    return folder && folder_empty(folder, error);
+}
+
+// After a difference the round is finished, and a third run made if one is due, since the others
+// show which one is right. After a crash or a time-out they would only repeat it.
 static bool run_chains(const Workbench *bench, int repeats, const char *golden, TestResult *result,
                        Error *error) {
     const Test *test = bench->test;
-    int round = test->rank_count + test->variation_count;
+    int round = test->rank_count + test->variation_count, evidence = MAX(round, 3);
     int64_t total = (int64_t)round * test->repeats * repeats;
     if (total > MOST_RUNS)
         return BAD_INPUT(error, "it would make more than %d runs", MOST_RUNS);
@@ -83,9 +89,40 @@ static bool run_chains(const Workbench *bench, int repeats, const char *golden, 
         const StepResult *last = run_last_step(run);
         failed |= !step_passed(last);
         if ((last->crashed && !step_differs(last)) || process_interruption() ||
-            (failed && result->run_count % round == 0))
+            (failed && result->run_count >= evidence))
             break;
+        TRY(result->run_count <= evidence || discard_files(bench, run, error));
     }
+    return true;
+}
+
+static bool left_first_run(const Run *run) {
+    const StepResult *step = run_last_step(run);
+    return step_differs(step) && step->counterpart == 0 && !step->trouble &&
+           !comparison_ranks_disagree(&step->comparison);
+}
+
+static bool left_it_alike(const Run *a, const Run *b) {
+    const Comparison *x = &run_last_step(a)->comparison, *y = &run_last_step(b)->comparison;
+    return left_first_run(a) && left_first_run(b) && a->step_count == b->step_count &&
+           comparison_same_place(x, y) &&
+           comparison_subject(x, 0)->fingerprint == comparison_subject(y, 0)->fingerprint;
+}
+
+// Runs are held against the first. If all the others differ from it alike, it is the odd one, and
+// the second takes its place.
+static bool overrule_first_run(const Workbench *bench, TestResult *result, Error *error) {
+    Run *runs = result->runs;
+    bool outvoted = result->run_count >= 3;
+    for (int i = 2; i < result->run_count; i++)
+        outvoted = outvoted && left_it_alike(&runs[1], &runs[i]);
+    if (!outvoted)
+        return true;
+    Plan plan = {runs[1].step_count - 1, NULL, runs, 0, .first_earlier = 1};
+    TRY(chain_recheck(bench, plan, &runs[1], error));
+    plan.earlier_count = 2;
+    for (int i = 0; i < result->run_count; i++)
+        TRY(i == 1 || chain_recheck(bench, plan, &runs[i], error));
     return true;
 }
 
@@ -106,7 +143,7 @@ static bool run_and_judge(const Workbench *bench, const RunnerOptions *options, 
     if (golden && !path_is_folder(golden))
         return BAD_INPUT(error, "there is no golden at %s; --update-golden writes it", golden);
     TRY(run_chains(bench, options->repeats, golden, result, error) &&
-        verdict_reach(bench->arena, result, error));
+        overrule_first_run(bench, result, error) && verdict_reach(bench->arena, result, error));
     if (updates && result->outcome == OUTCOME_PASS) {
         TRY(golden_write(bench->arena, test, result->runs, error));
         result->wrote_golden = true;

@@ -6,6 +6,7 @@
 #include "integration/trace_reader.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <limits.h>
 
 enum { DEFAULT_RANKS = 2, DEFAULT_TIMEOUT = 300, MOST_REPEATS = 10000, LONGEST_NAME = 200 };
@@ -154,8 +155,16 @@ static bool read_same_as(const Value *table, Test *test, Step *step, Error *erro
     return true;
 }
 
+// Such a job takes no training step, so it has no records.
+static bool only_makes_seed_checkpoint(const Step *step) {
+    for (int i = 0; i < step->words.count && step->kind == STEP_TRAIN; i++)
+        if (fnmatch("--checkpoint.create[-_]seed[-_]checkpoint", step->words.items[i], 0) == 0)
+            return true;
+    return false;
+}
+
 static bool read_trace_demand(const Value *table, Step *step, Error *error) {
-    bool traced = true;
+    bool traced = !only_makes_seed_checkpoint(step);
     TRY(field_bool(table, "trace", &traced, error));
     bool stated = step->kind != STEP_RUN || value_find(table, "trace");
     step->trace = !traced ? TRACE_IGNORED : stated ? TRACE_REQUIRED : TRACE_IF_WRITTEN;

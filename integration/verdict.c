@@ -18,6 +18,19 @@ static const Run *first_run(const TestResult *result, bool (*ended_so)(const Ste
     return found;
 }
 
+// Adds the program's own message, if the log ends with one.
+static void write_trouble(Buffer *out, const StepResult *step) {
+    static const char prefix[] = "lockstep: error";
+    escape_line(out, text_of(step->trouble));
+    for (Text rest = step->log_tail; rest.size > 0;) {
+        Text line = text_take_line(&rest);
+        if (text_starts_with(line, prefix)) {
+            escape_line(out, (Text){line.data + strlen(prefix), line.size - strlen(prefix)});
+            return;
+        }
+    }
+}
+
 static void write_failure(Buffer *out, const Run *run, bool difference_counts) {
     const StepResult *step = run_last_step(run);
     bool by_trace = !step->trouble || (difference_counts && step_differs(step));
@@ -26,7 +39,7 @@ static void write_failure(Buffer *out, const Run *run, bool difference_counts) {
     if (by_trace)
         comparison_write_headline(out, &step->comparison);
     else
-        escape_line(out, text_of(step->trouble));
+        write_trouble(out, step);
 }
 
 static size_t count_records(const TestResult *result, bool *traced_or_waived) {

@@ -67,10 +67,12 @@ def generates(tiny):
 
 DIFFERS_THEN_CRASHES = {"run": f"{SHELL_WRITER} a b; exit 3"}
 CUT_OFF = {"run": f"{SHELL_WRITER} a a; sed -i '$d' $LOCKSTEP_TRACE/rank-1.jsonl"}
+FIRST_RUN_IS_ODD = {"run": f"{SHELL_WRITER} $(({{ranks}} > 1))"}
 VERDICTS = [
     ("PASS", "1 run, 24 records", [writes("a", "a")], {}),
     ("FAIL", "rank 2 differs at step 3", [writes("a", "a", "b")], {}),
     ("FAIL", "of ranks-3/1-run differs", [writes("{ranks}")], {"ranks": [1, 3]}),
+    ("FAIL", "of ranks-1/1-run differs", [FIRST_RUN_IS_ODD], {"ranks": [1, 3, 8]}),
     ("PASS", "ranks only", [writes("{ranks}")], {"ranks": [1, 3], "compare": "ranks"}),
     ("FAIL", "disagree", [writes("a", "b")], {"compare": "ranks"}),
     ("FAIL", "vary-2", [writes("a", "{vary}")], {"vary": [["a"], ["b"]]}),
@@ -86,6 +88,7 @@ VERDICTS = [
     ("FAIL", "no rank-R", [{"run": f"[ {{ranks}} = 2 ] || {SHELL_WRITER} a"}], {"ranks": [1, 2]}),
     ("FAIL", "no rank-R", [{"run": f"[ {{ranks}} = 1 ] || {SHELL_WRITER} a"}], {"ranks": [1, 2]}),
     ("ERROR", "exit code 1", [{"run": f"{SHELL_WRITER} a a; exit 1"}], {}),
+    ("ERROR", "exit code 2: unknown flag --sed", [{"generate": ["--sed=1"]}], {"ranks": 1}),
     ("ERROR", "signal 9", [{"run": "kill -9 $$"}], {}),
     ("ERROR", "cannot start no-such-program", [{"run": ["no-such-program"]}], {}),
     ("PASS", "caught", [writes("a", "b")], {"expect": "differ"}),
@@ -190,6 +193,7 @@ def test_runs_have_their_own_empty_folders_and_steps_share_them(suite):
         results = suite(case("../t", *steps, ranks=[1, 3], vary=[["x"]]), "--repeat=2")
     once = ["ranks-1", "ranks-3", "ranks-3-vary-1"]
     assert results["../t"]["runs"] == once + [f"{label}-repeat-2" for label in once]
+    assert len(list(suite.out.glob("*/*/dir/file"))) == 3  # later rounds leave nothing
     assert sorted(os.listdir(suite.out.parent)) == ["out", "suite.toml"]
 
 
@@ -307,8 +311,10 @@ def test_the_rerun_names_the_operation_element_and_rank(suite, generates):
     result = suite(case("t", generates(), ranks=[1, 3], vary=[[fault]]), status=1)["t"]
     assert (result["difference"]["step"], result["difference"]["name"]) == (5, "residual")
     assert located(result) == (5, DOWN, 1)
+    assert f"traced to {DOWN} at step 5, seq 0, on rank 1\n" in suite.printed
     element = result["element"]
-    header = (suite.out / "t/ranks-3-vary-1.values/1-generate/values-1.bin").open("rb").readline()
+    values = suite.out / "t/ranks-3-vary-1.values/1-generate/values-1.bin"
+    header = values.read_bytes().split(b"\n")[0]
     assert (element["col"], element["ulps"]) == (json.loads(header)["first_col"] + 2, 4096)
     for side in element["found"], element["expected"]:
         assert struct.pack("<f", side["value"]) == struct.pack("<I", side["bits"])
@@ -343,6 +349,21 @@ def test_the_rerun_of_training(suite):
     assert (suite.out / "report.html").read_text().count("<polyline") == 4
 
 
+def test_the_rerun_names_a_rank_of_a_data_parallel_group(suite):
+    """Microbatch 1 is the second group's, so rank 3 computes half of it."""
+    flags = [*TRAIN, "--training.steps=2", "--parallelism.tensor_parallel_degree=2"]
+    fault = f"--inject=flip,rank=3,step=2,seq=1,op={DOWN},index=200"
+    result = suite(case("t", {"train": flags}, ranks=[4], vary=[[fault]]), status=1)["t"]
+    assert located(result) == (2, DOWN, 3)
+    assert (result["operation"]["seq"], result["element"]["row"]) == (1, 3)
+
+
+def test_a_seed_checkpoint_needs_no_trace(suite):
+    flags = [*TRAIN, "--checkpoint.enable"]
+    seed = {"train": [*flags, "--checkpoint.create_seed_checkpoint"], "ranks": 1}
+    assert "12 records" in suite(case("t", seed, {"train": flags}))["t"]["message"]
+
+
 def test_a_failure_that_does_not_come_back_stays_a_failure(suite, tmp_path):
     once = f"{SHELL_WRITER} a a $(mkdir {tmp_path}/seen && echo b || echo a)"
     results = suite(case("once", {"run": once}) + BAD, status=1)
@@ -355,7 +376,7 @@ def test_a_failure_that_does_not_come_back_stays_a_failure(suite, tmp_path):
 
 
 def test_a_sample_of_the_flip_campaign():
-    flags = ["--program", PROGRAM, "--flips=6", "--clean=2", "--seed=1"]
+    flags = ["--program", PROGRAM, "--flips=6", "--clean=2", "--jobs=2"]
     printed = launch([sys.executable, ROOT / "bench/flips.py", *flags]).stdout
     assert "6 of 6 flips located" in printed and "0 of 2 clean" in printed
 
