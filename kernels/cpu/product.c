@@ -2,8 +2,9 @@
 
 enum {
     CACHE_LINE = 64,
-    MOST_PANELS = 4, // in a tile
-    WIDEN_ROWS = 48, // from here on, widening bf16 once beats unpacking it in every tile
+    STREAM_AHEAD = 768, // bytes by which a single row's prefetches lead
+    MOST_PANELS = 4,    // in a tile
+    WIDEN_ROWS = 48,    // from here on, widening bf16 once beats unpacking it in every tile
 };
 
 // One block of inputs for a few rows and panels, whose chains all stay in registers.
@@ -52,6 +53,7 @@ TEMPLATE void run_tile(const Tile *tile, Format format, size_t rows, size_t pane
     size_t panel_bytes = tile->panel_bytes, ahead_step = tile->ahead_step;
     float *sums = tile->sums;
     UNROLLED for (size_t r = 0; r < rows; r++) __builtin_prefetch(sums + r * PRODUCT_WIDTH);
+#pragma GCC unroll 2
     for (int pair = tile->pairs; pair > 0; pair--) {
         UNROLLED for (size_t p = 0; p < panels; p++) {
             __builtin_prefetch(ahead + p * panel_bytes);
@@ -165,8 +167,13 @@ static void multiply_strip(float *sums, WideRows x, Panels w, bool resume) {
                          .pairs = block_pairs(w, input),
                          .first = input == 0 && !resume,
                          .ahead = panels_element(w, (size_t)next_panel * PANEL, next_input)};
+            int ahead_pairs = block_pairs(w, next_input);
+            if (x.rows == 1) { // several streams at once run faster with a short lead
+                tile.ahead = tile.w + STREAM_AHEAD;
+                ahead_pairs = tile.pairs;
+            }
             multiply_rows(tile, w.format, x.rows, MIN(step, panels - panel),
-                          block_pairs(w, next_input) * pair_bytes(w.format));
+                          ahead_pairs * pair_bytes(w.format));
         }
 }
 
