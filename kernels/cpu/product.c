@@ -53,7 +53,9 @@ TEMPLATE void run_tile(const Tile *tile, Format format, size_t rows, size_t pane
     size_t panel_bytes = tile->panel_bytes, ahead_step = tile->ahead_step;
     float *sums = tile->sums;
     UNROLLED for (size_t r = 0; r < rows; r++) __builtin_prefetch(sums + r * PRODUCT_WIDTH);
+#ifndef __clang__ // which would spill
 #pragma GCC unroll 2
+#endif
     for (int pair = tile->pairs; pair > 0; pair--) {
         UNROLLED for (size_t p = 0; p < panels; p++) {
             __builtin_prefetch(ahead + p * panel_bytes);
