@@ -106,10 +106,10 @@ size_t wide_operand_floats(KernelLimits limits) {
     return MIN(rows * ROUND_UP(depth, DOT_BLOCK), PIECE_FLOATS);
 }
 
-// The columns of x become f32 panels, and those of the gradient are broadcast.
+// The columns of x become panels, and those of the gradient are broadcast.
 static void add_tokens(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume) {
     const Workspace *workspace = k->workspace;
-    Matrix columns = {workspace->x_panels, FORMAT_F32, x.cols, x.rows};
+    Matrix columns = {workspace->x_panels, x.format, x.cols, x.rows};
     cpu_pack_transposed(k, columns, 0, x);
     for (int row = 0, step = piece_size(out.rows, PIECE_ROWS, PANEL); row < out.rows; row += step) {
         WideRows wide = wide_rows_at(workspace->wide, MIN(step, out.rows - row));

@@ -45,6 +45,22 @@ typedef struct {
     Tensor source;
 } Pack;
 
+// Up to a block of inputs for outputs of one panel. Its words, each an f32 or a pair of bf16, are
+// the transpose of the rounded rows.
+static void pack_rows(Panels to, int output, int input, Tensor from) {
+    _Alignas(Vector) char words[PANEL][DOT_BLOCK * 4];
+    _Alignas(Vector) float values[DOT_BLOCK];
+    int count = ROUND_UP(from.cols, 2);
+    values[count - 1] = 0;
+    for (int row = 0; row < from.rows; row++) {
+        load_row(values, tensor_at(from, row, 0), from.format, from.cols);
+        round_row(words[row], to.format, values, count);
+    }
+    transpose(
+        panels_element(to, output, input), PANEL,
+        (Tensor){words, FORMAT_F32, from.rows, count * (int)format_size(to.format) / 4, DOT_BLOCK});
+}
+
 // Writes the source's share of one panel of the matrix.
 static void pack_panel(const void *context, int index, int thread) {
     (void)thread;
@@ -52,13 +68,9 @@ static void pack_panel(const void *context, int index, int thread) {
     int top = (job->first_row / PANEL + index) * PANEL;
     int begin = MAX(top, job->first_row), end = MIN(top + PANEL, job->first_row + job->source.rows);
     for (int col = 0; col < job->source.cols; col += DOT_BLOCK)
-        for (int row = begin; row < end; row++) {
-            _Alignas(Vector) float values[DOT_BLOCK];
-            int count = MIN(DOT_BLOCK, job->source.cols - col);
-            load_row(values, tensor_at(job->source, row - job->first_row, col), job->source.format,
-                     count);
-            pack_along(job->matrix, row, col, values, count);
-        }
+        pack_rows(job->matrix, begin, col,
+                  tensor_cols(tensor_rows(job->source, begin - job->first_row, end - begin), col,
+                              MIN(DOT_BLOCK, job->source.cols - col)));
 }
 
 void cpu_pack(const Kernels *k, Matrix matrix, int first_row, Tensor source) {

@@ -7,14 +7,28 @@ enum {
     WIDEN_ROWS = 48,    // from here on, widening bf16 once beats unpacking it in every tile
 };
 
+// Rows of totals; NULL stands for zeros.
+typedef struct {
+    float *data;
+    size_t stride;
+} Sums;
+
+// A product's totals start as `start`, stay in `between` from block to block, and go to `end`.
+typedef struct {
+    Sums start, between, end;
+} Route;
+
+static inline Sums sums_at(Sums sums, size_t row, size_t output) {
+    return (Sums){sums.data ? sums.data + row * sums.stride + output : NULL, sums.stride};
+}
+
 // One block of inputs for a few rows and panels, whose chains all stay in registers.
 typedef struct {
-    float *sums;
+    Sums from, to; // to = from + chains
     const float *x;
     const char *w;
     size_t panel_bytes;
     int pairs;
-    bool first;        // sets the sums instead of adding to them
     const char *ahead; // weights to prefetch, `ahead_step` bytes further with each pair
     size_t ahead_step;
 } Tile;
@@ -51,8 +65,6 @@ TEMPLATE void run_tile(const Tile *tile, Format format, size_t rows, size_t pane
     const char *w = tile->w, *ahead = tile->ahead;
     const float *x = tile->x, *next_x = x + rows * DOT_BLOCK;
     size_t panel_bytes = tile->panel_bytes, ahead_step = tile->ahead_step;
-    float *sums = tile->sums;
-    UNROLLED for (size_t r = 0; r < rows; r++) __builtin_prefetch(sums + r * PRODUCT_WIDTH);
 #ifndef __clang__ // which would spill
 #pragma GCC unroll 2
 #endif
@@ -68,13 +80,16 @@ TEMPLATE void run_tile(const Tile *tile, Format format, size_t rows, size_t pane
         add_input(chains, w, panel_bytes, x, 0, format, rows, panels);
         w += pair_bytes(format), ahead += ahead_step, x += 2, next_x += 2 * rows;
     }
-    bool first = tile->first; // a chain is never -0, so setting equals adding to +0
-    UNROLLED for (size_t r = 0; r < rows; r++) {
+    Sums from = tile->from, to = tile->to; // a chain is never -0, so it is its own sum with +0
+    if (from.data)
+        UNROLLED for (size_t r = 0; r < rows; r++, from.data += from.stride) {
+            UNROLLED for (size_t v = 0; v < 2 * panels; v++) {
+                chains[r][v] += vector_load(from.data + v * LANES);
+            }
+        }
+    UNROLLED for (size_t r = 0; r < rows; r++, to.data += to.stride) {
         UNROLLED for (size_t v = 0; v < 2 * panels; v++) {
-            float *sum = sums + r * PRODUCT_WIDTH + v * LANES;
-            if (!first)
-                chains[r][v] += vector_load(sum);
-            vector_store(sum, chains[r][v]);
+            vector_store(to.data + v * LANES, chains[r][v]);
         }
     }
 }
@@ -128,6 +143,11 @@ void widen_panels(Panels to, Panels from) {
                    from.panel_bytes);
 }
 
+static inline void prefetch_sums(Sums sums, size_t rows) {
+    for (size_t r = 0; r < rows; r++)
+        __builtin_prefetch(sums.data + r * sums.stride);
+}
+
 // Runs `tile` down all rows in even shares, and spreads the prefetching of `ahead_bytes` over them.
 static void multiply_rows(Tile tile, Format format, int rows, int panels, unsigned ahead_bytes) {
     _Alignas(CACHE_LINE) float wide[DOT_BLOCK * PANEL];
@@ -140,8 +160,12 @@ static void multiply_rows(Tile tile, Format format, int rows, int panels, unsign
     tile.ahead_step = CEIL_DIV(ahead_bytes, MAX(tiles * tile.pairs, 1));
     for (int i = 0; i < tiles; i++) {
         int count = share + (i < longer);
+        prefetch_sums(tile.to, count);
+        if (tile.from.data && tile.from.data != tile.to.data)
+            prefetch_sums(tile.from, count);
         multiply_tile(&tile, format, count, panels);
-        tile.sums += (size_t)count * PRODUCT_WIDTH;
+        tile.from = sums_at(tile.from, count, 0);
+        tile.to = sums_at(tile.to, count, 0);
         tile.x += (size_t)count * DOT_BLOCK;
         tile.ahead += tile.ahead_step * tile.pairs;
     }
@@ -152,22 +176,23 @@ static int block_pairs(Panels w, int input) {
 }
 
 // Takes all of w's panels through each block in turn, prefetching whatever comes next.
-static void multiply_strip(float *sums, WideRows x, Panels w, bool resume) {
+static void multiply_strip(Route route, WideRows x, Panels w) {
     int panels = CEIL_DIV(w.outputs, PANEL), step = most_panels(x.rows);
-    for (int input = 0; (input == 0 && !resume) || input < w.inputs; input += DOT_BLOCK)
+    for (int input = 0; (input == 0 && !route.start.data) || input < w.inputs; input += DOT_BLOCK)
         for (int panel = 0; panel < panels; panel += step) {
             int next_panel = panel + step, next_input = input;
+            bool last = input + DOT_BLOCK >= w.inputs;
+            size_t output = (size_t)panel * PANEL;
             if (next_panel >= panels) {
-                bool last = input + DOT_BLOCK >= w.inputs;
                 next_panel = last ? panels : 0;
                 next_input = last ? 0 : input + DOT_BLOCK;
             }
-            Tile tile = {.sums = sums + (size_t)panel * PANEL,
+            Tile tile = {.from = sums_at(input == 0 ? route.start : route.between, 0, output),
+                         .to = sums_at(last ? route.end : route.between, 0, output),
                          .x = x.data + input / DOT_BLOCK * x.block_stride,
-                         .w = panels_element(w, (size_t)panel * PANEL, input),
+                         .w = panels_element(w, output, input),
                          .panel_bytes = w.panel_bytes,
                          .pairs = block_pairs(w, input),
-                         .first = input == 0 && !resume,
                          .ahead = panels_element(w, (size_t)next_panel * PANEL, next_input)};
             int ahead_pairs = block_pairs(w, next_input);
             if (x.rows == 1) { // several streams at once run faster with a short lead
@@ -180,31 +205,40 @@ static void multiply_strip(float *sums, WideRows x, Panels w, bool resume) {
 }
 
 // Few rows read the weights in the order of memory; many keep a block of x in the cache instead.
-static void multiply(float *sums, WideRows x, Panels w, bool resume) {
+static void multiply(Route route, WideRows x, Panels w) {
     int strip = x.rows <= TILE_ROWS ? most_panels(x.rows) * PANEL : PRODUCT_WIDTH;
-    for (int first = 0; first < w.outputs; first += strip)
-        multiply_strip(sums + first, x, panels_slice(w, first, MIN(strip, w.outputs - first)),
-                       resume);
+    for (int first = 0; first < w.outputs; first += strip) {
+        Route part = {sums_at(route.start, 0, first), route.between, sums_at(route.end, 0, first)};
+        if (route.between.data == route.end.data)
+            part.between = part.end;
+        multiply_strip(part, x, panels_slice(w, first, MIN(strip, w.outputs - first)));
+    }
 }
 
 void product(float *sums, WideRows x, Panels w) {
-    multiply(sums, x, w, false);
+    Sums rows = {sums, PRODUCT_WIDTH};
+    multiply((Route){.between = rows, .end = rows}, x, w);
 }
 
 void product_onto(float *sums, WideRows x, Panels w) {
-    multiply(sums, x, w, true);
+    Sums rows = {sums, PRODUCT_WIDTH};
+    multiply((Route){rows, rows, rows}, x, w);
 }
 
+// Tiles write whole panels, so only a last, partial one is copied.
 void product_into(Tensor out, float *sums, WideRows x, Panels w, bool resume) {
-    for (int first = 0; first < out.cols; first += PRODUCT_WIDTH) {
-        int count = MIN(PRODUCT_WIDTH, out.cols - first);
-        size_t bytes = count * sizeof *sums;
-        for (int row = 0; row < out.rows && resume; row++)
-            memcpy(sums + (size_t)row * PRODUCT_WIDTH, tensor_at(out, row, first), bytes);
-        multiply(sums, x, panels_slice(w, first, count), resume);
-        for (int row = 0; row < out.rows; row++)
-            memcpy(tensor_at(out, row, first), sums + (size_t)row * PRODUCT_WIDTH, bytes);
-    }
+    int whole = out.cols / PANEL * PANEL;
+    Sums none = {0}, scratch = {sums, PRODUCT_WIDTH}, direct = {out.data, out.stride};
+    multiply((Route){resume ? direct : none, scratch, direct}, x, panels_slice(w, 0, whole));
+    if (whole == out.cols)
+        return;
+    size_t bytes = (out.cols - whole) * sizeof *sums;
+    for (int row = 0; row < out.rows && resume; row++)
+        memcpy(sums + (size_t)row * PRODUCT_WIDTH, tensor_at(out, row, whole), bytes);
+    multiply((Route){resume ? scratch : none, scratch, scratch}, x,
+             panels_slice(w, whole, out.cols - whole));
+    for (int row = 0; row < out.rows; row++)
+        memcpy(tensor_at(out, row, whole), sums + (size_t)row * PRODUCT_WIDTH, bytes);
 }
 
 // Continues one row's chains, which stopped before the even input `begin`.

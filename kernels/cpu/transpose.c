@@ -2,10 +2,22 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/rows.h"
 
-enum { STRIP = 32 }; // columns, whose rows of the result all stay in the cache
+enum {
+    STRIP = 32, // columns, whose rows of the result all stay in the cache
+    BAND = 16,  // rows that are packed side by side, so that both reads and writes come in runs
+};
 
 typedef uint32_t Quad __attribute__((vector_size(16)));
 typedef uint16_t Halves __attribute__((vector_size(16)));
+
+// As an f32. It moves bits, for `from` may hold pairs of bf16 that call themselves f32.
+TEMPLATE uint32_t load_bits(const void *from, Format format) {
+    uint32_t bits;
+    if (format == FORMAT_BF16)
+        return bits_of(load_element(from, format, 0));
+    memcpy(&bits, from, sizeof bits);
+    return bits;
+}
 
 TEMPLATE Quad load_quad(const char *from, Format format) {
     Quad quad = {0};
@@ -39,13 +51,17 @@ TEMPLATE void transpose_as(float *to, size_t to_stride, Tensor from, Format form
     size_t row_bytes = from.stride * format_size(format);
     int rows = from.rows / 4 * 4, cols = from.cols / 4 * 4;
     for (int first = 0; first < cols; first += STRIP)
-        for (int row = 0; row < rows; row += 4)
+        for (int row = 0; row < rows; row += 4) {
+            UNROLLED for (int r = 0; r < 4; r++)
+                __builtin_prefetch(tensor_at(from, row + r, first + STRIP));
             for (int col = first; col < MIN(first + STRIP, cols); col += 4)
                 transpose_square(to + col * to_stride + row, to_stride, tensor_at(from, row, col),
                                  row_bytes, format);
+        }
     for (int row = cols < from.cols ? 0 : rows; row < from.rows; row++)
         for (int col = row < rows ? cols : 0; col < from.cols; col++)
-            to[col * to_stride + row] = load_element(tensor_at(from, row, col), format, 0);
+            memcpy(to + col * to_stride + row,
+                   &(uint32_t){load_bits(tensor_at(from, row, col), format)}, 4);
 }
 
 void transpose(float *to, size_t to_stride, Tensor from) {
@@ -79,16 +95,17 @@ TEMPLATE void pack_columns_as(Panels to, Format format, int input, Tensor from, 
     static const float zeros[PANEL];
     to.format = format;
     from.format = source;
-    for (int row = 0; row < from.rows; row += 2)
-        for (int col = 0; col < from.cols; col += PANEL) {
-            char *pair = panels_element(to, col, input + row);
-            const void *even = tensor_at(from, row, col);
-            const void *odd = row + 1 < from.rows ? tensor_at(from, row + 1, col) : zeros;
-            if (col + PANEL <= from.cols)
-                pack_pair(pair, format, even, odd, source, PANEL);
-            else
-                pack_pair(pair, format, even, odd, source, from.cols - col);
-        }
+    for (int top = 0; top < from.rows; top += BAND)
+        for (int col = 0; col < from.cols; col += PANEL)
+            for (int row = top; row < MIN(top + BAND, from.rows); row += 2) {
+                char *pair = panels_element(to, col, input + row);
+                const void *even = tensor_at(from, row, col);
+                const void *odd = row + 1 < from.rows ? tensor_at(from, row + 1, col) : zeros;
+                if (col + PANEL <= from.cols)
+                    pack_pair(pair, format, even, odd, source, PANEL);
+                else
+                    pack_pair(pair, format, even, odd, source, from.cols - col);
+            }
 }
 
 void pack_columns(Panels to, int input, Tensor from) {

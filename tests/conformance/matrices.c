@@ -95,10 +95,10 @@ void matmul_conforms_at_every_edge(void **state) {
 }
 
 void matmul_conforms_on_large_shapes(void **state) {
-    static const int shapes[][3] = {{1, 4099, 300},  {1, 100, 8321},   {2, 40, 14336},
-                                    {8, 520, 2048},  {5, 2100, 130},   {20, 50, 4229},
-                                    {301, 270, 258}, {600, 33, 140},   {333, 450, 259},
-                                    {700, 830, 260}, {1403, 1530, 131}};
+    static const int shapes[][3] = {{1, 4099, 300},  {1, 100, 8321},    {2, 40, 14336},
+                                    {8, 520, 2048},  {5, 2100, 130},    {20, 50, 4229},
+                                    {301, 270, 258}, {600, 33, 140},    {333, 450, 259},
+                                    {700, 830, 260}, {1403, 1530, 131}, {520, 17, 4229}};
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check_matmul(*state, shapes[i][0], shapes[i][1], shapes[i][2], ORDINARY);
 }
