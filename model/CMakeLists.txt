@@ -3,3 +3,4 @@ target_sources(lockstep_core PRIVATE
   job_config.c job_config_foreign.c manifest.c probe.c rope.c source.c tokenizer_files.c
   weight_list.c)
 embed_file(lockstep_core job_config_builtin assets/train.toml)
+embed_file(lockstep_core source_builtin_weights assets/builtin.safetensors)

@@ -90,8 +90,6 @@ static bool open_shards(Arena *arena, const char *folder, const Value *index, Te
 
 static bool check_tensor(const StoredTensor *tensor, const WeightSpec *spec, Error *error) {
     Format format;
-    if (!tensor)
-        return BAD_INPUT(error, "the tensor %s is missing", spec->name);
     if (!stored_format(tensor, &format))
         return BAD_INPUT(error,
                          "%s is stored as %s; quantized weights are not supported, only "
@@ -135,6 +133,8 @@ bool checkpoint_match(Arena *arena, TensorSet set, ModelConfig *config, Checkpoi
         const StoredTensor *tensor = tensor_set_find(set, spec.name);
         if (!tensor && spec.kind == WEIGHT_EMBEDDING && config->tied)
             tensor = head;
+        if (!tensor)
+            return BAD_INPUT(error, "the tensor %s is missing", spec.name);
         TRY(check_tensor(tensor, &spec, error));
         checkpoint->weights[index] = tensor;
         checkpoint->identity = digest_bytes(&tensor->file->identity, 8, checkpoint->identity);

@@ -4,15 +4,6 @@
 #include "model/hub.h"
 #include "parallel/agreement.h"
 
-static const ModelConfig builtin_config = {.shape = {1024, 128, 384, 8, 4, 16},
-                                           .layers = 4,
-                                           .context = 256,
-                                           .norm_epsilon = 1e-5f,
-                                           .rope = {ROPE_DEFAULT, 10000},
-                                           .begin_token = 1,
-                                           .end_tokens = {2},
-                                           .end_token_count = 1};
-
 static bool is_builtin(const char *name) {
     return strcmp(name, BUILTIN_MODEL) == 0;
 }
@@ -55,12 +46,26 @@ static bool open_folder(Arena *arena, ModelSource *source, Error *error) {
            checkpoint_open(arena, folder, &source->config, source->checkpoint, error);
 }
 
+static bool open_builtin(Arena *arena, ModelSource *source, Error *error) {
+    Text weights = source_builtin_weights();
+    File *file;
+    TensorSet set;
+    TRY(ALLOC(arena, file, 1, error) && ALLOC(arena, source->checkpoint, 1, error));
+    // Ranks of different builds must not share the hashing, so the identity follows the bytes.
+    *file = (File){.path = BUILTIN_MODEL,
+                   .size = weights.size,
+                   .identity = digest_bytes(weights.data, weights.size, 0),
+                   .memory = weights.data};
+    config_from_preset("tiny", &source->config);
+    config_adopt_tokens(&source->config, 1, 2); // the built-in tokenizer's BOS and EOS
+    return safetensors_open(arena, file, &set, error) &&
+           checkpoint_match(arena, set, &source->config, source->checkpoint, error);
+}
+
 bool source_open(Arena *arena, const char *name, ModelSource *source, Error *error) {
     *source = (ModelSource){.name = name};
-    if (is_builtin(name)) {
-        source->config = builtin_config;
-        return true;
-    }
+    if (is_builtin(name))
+        return open_builtin(arena, source, error);
     if (is_random(name))
         return open_random(arena, name + strlen(RANDOM_PREFIX), &source->config, error);
     return hub_resolve(arena, name, &source->folder, error) && open_folder(arena, source, error);
@@ -80,7 +85,7 @@ bool source_open_tokenizer(Arena *arena, const char *model_name, const char *pat
 
 bool source_agree(World *world, ModelSource *source, uint64_t seed, Error *error) {
     const ModelConfig *config = &source->config;
-    source->seed = is_builtin(source->name) ? 0 : seed;
+    source->seed = seed;
     TRY(agree_on(world, error, "the model's config",
                  "%d layers of width %d, context %d, digest " DIGEST_FORMAT, config->layers,
                  config->shape.hidden, config->context, config_digest(config)) &&

@@ -28,3 +28,6 @@ bool source_open_tokenizer(Arena *arena, const char *model_name, const char *pat
 
 // Collective. Sets the seed and the digest, and checks that all ranks have the same model.
 bool source_agree(World *world, ModelSource *source, uint64_t seed, Error *error);
+
+// The bytes of assets/builtin.safetensors.
+Text source_builtin_weights(void);

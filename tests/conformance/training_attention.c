@@ -65,7 +65,6 @@ void attention_backward_conforms_for_every_head_layout(void **state) {
                                     {3, 2, 10, 3, 2},  {9, 2, 16, 8, 3},  {2, 2, 34, 4, 3},
                                     {3, 1, 64, 3, 0},  {2, 2, 80, 2, 1},  {2, 1, 128, 4, 0},
                                     {1, 1, 130, 7, 4}, {1, 1, 256, 2, 0}, {2, 1, 32, 2, 0}};
-    REQUIRE_SLOT(*state, attention_backward);
     for (size_t i = 0; i < COUNT_OF(layouts); i++) {
         check(*state, backward_scenario, (Shape){layouts[i], 2, 19, WIDE});
         check(*state, backward_scenario, (Shape){layouts[i], 1, 139, ORDINARY});
@@ -76,7 +75,6 @@ void attention_backward_conforms_for_every_length(void **state) {
     static const int batches[][2] = {{0, 5},   {3, 1},   {2, 2},   {5, 7},   {3, 31},  {2, 32},
                                      {2, 33},  {2, 63},  {2, 64},  {3, 65},  {1, 127}, {2, 128},
                                      {2, 129}, {1, 192}, {2, 256}, {1, 257}, {1, 421}};
-    REQUIRE_SLOT(*state, attention_backward);
     for (size_t i = 0; i < COUNT_OF(batches); i++) {
         int sequences = batches[i][0], length = batches[i][1];
         check(*state, backward_scenario, (Shape){{1, 1, 64, 2, 1}, sequences, length, ORDINARY});
@@ -104,7 +102,6 @@ void fold_heads_conforms(void **state) {
                                     {9, 9, 64, 1, 0},  {8, 2, 34, 4, 0},  {9, 3, 64, 3, 0},
                                     {7, 1, 130, 7, 0}, {10, 5, 256, 2, 0}};
     static const int batches[][2] = {{0, 4}, {1, 1}, {3, 45}};
-    REQUIRE_SLOT(*state, fold_heads);
     for (size_t i = 0; i < COUNT_OF(layouts); i++)
         for (size_t b = 0; b < COUNT_OF(batches); b++)
             for (Values values = ORDINARY; values <= WIDE; values++)

@@ -60,7 +60,6 @@ static void pack_scenario(Trial *trial, const void *context) {
 void pack_transposed_conforms(void **state) {
     static const int sizes[][2] = {{0, 5},   {5, 0},    {1, 1},    {15, 7},   {16, 128},  {32, 64},
                                    {65, 66}, {33, 129}, {64, 254}, {259, 48}, {130, 1031}};
-    REQUIRE_SLOT(*state, pack_transposed);
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         for (Values values = ORDINARY; values <= WIDE; values++)
             check_product(*state, pack_scenario,
@@ -88,7 +87,6 @@ void weight_gradient_conforms_at_every_edge(void **state) {
                                 32, 33, 47, 48, 49, 63, 64, 65, 127, 128, 129, 257};
     static const int tokens[] = {0,  1,   2,   3,   7,   8,   15,  16,  17,  33,
                                  64, 126, 127, 128, 129, 130, 255, 256, 257, 1025};
-    REQUIRE_SLOT(*state, weight_gradient);
     for (size_t i = 0; i < COUNT_OF(sides); i++) {
         check_product(*state, gradient_scenario, (Shape){sides[i], 37, 141, (Values)(i % 2)});
         check_product(*state, gradient_scenario, (Shape){24, sides[i], 133, (Values)(i / 2 % 2)});
@@ -101,7 +99,6 @@ void weight_gradient_conforms_at_every_edge(void **state) {
 void weight_gradient_conforms_on_large_shapes(void **state) {
     static const int shapes[][3] = {{20, 24, 8321}, {192, 136, 600}, {4099, 30, 140},
                                     {9, 2100, 258}, {700, 830, 260}, {1403, 1530, 131}};
-    REQUIRE_SLOT(*state, weight_gradient);
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check_product(*state, gradient_scenario,
                       (Shape){shapes[i][0], shapes[i][1], shapes[i][2], ORDINARY});
@@ -127,7 +124,6 @@ void embed_backward_conforms(void **state) {
     static const int shapes[][3] = {{0, 9, 4},      {4, 0, 3},      {5, 9, 0},      {1, 1, 1},
                                     {3, 7, 33},     {50, 33, 257},  {700, 65, 300}, {9, 576, 64},
                                     {20, 1031, 70}, {300, 17, 4200}};
-    REQUIRE_SLOT(*state, embed_backward);
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         for (Values values = ORDINARY; values <= WIDE; values++)
             check(*state, embed_scenario,

@@ -53,7 +53,6 @@ static void norm_scenario(Trial *trial, const void *context) {
 }
 
 void norm_backward_conforms(void **state) {
-    REQUIRE_SLOT(*state, norm_backward);
     check_extents(*state, norm_scenario);
 }
 
@@ -67,7 +66,6 @@ static void swiglu_scenario(Trial *trial, const void *extent) {
 }
 
 void swiglu_backward_conforms(void **state) {
-    REQUIRE_SLOT(*state, swiglu_backward);
     check_extents(*state, swiglu_scenario);
 }
 
@@ -105,7 +103,6 @@ static void loss_scenario(Trial *trial, const void *context) {
 }
 
 void cross_entropy_conforms(void **state) {
-    REQUIRE_SLOT(*state, cross_entropy);
     check_extents(*state, loss_scenario);
 }
 
@@ -121,7 +118,6 @@ static void add_scenario(Trial *trial, const void *extent) {
 }
 
 void add_conforms(void **state) {
-    REQUIRE_SLOT(*state, add);
     check_extents(*state, add_scenario);
 }
 
@@ -131,7 +127,6 @@ static void round_scenario(Trial *trial, const void *extent) {
 }
 
 void round_conforms(void **state) {
-    REQUIRE_SLOT(*state, round);
     check_extents(*state, round_scenario);
 }
 
@@ -142,7 +137,6 @@ static void sums_scenario(Trial *trial, const void *extent) {
 }
 
 void ordered_sums_conform(void **state) {
-    REQUIRE_SLOT(*state, column_sums);
     check_extents(*state, sums_scenario);
 }
 
@@ -181,6 +175,5 @@ static void adam_scenario(Trial *trial, const void *context) {
 }
 
 void adam_conforms(void **state) {
-    REQUIRE_SLOT(*state, adam);
     check_extents(*state, adam_scenario);
 }

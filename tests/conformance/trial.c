@@ -217,20 +217,3 @@ void conform(const Backend *backend, KernelLimits limits, Scenario scenario, con
     arena_release(&expected.arena);
     arena_release(&arena);
 }
-
-void require_slot(const Backend *backend, size_t offset) {
-    Arena arena = {0};
-    Error error;
-    Kernels reference, subject;
-    assert_ok(kernels_open(&arena, backend->reference, ISA_SCALAR, true, least_limits(), &reference,
-                           &error) &&
-                  kernels_open(&arena, backend->devices[0], backend->isa, backend->exact,
-                               least_limits(), &subject, &error),
-              error);
-    void (*own)(void), (*inherited)(void);
-    memcpy((void *)&own, (const char *)&subject + offset, sizeof own);
-    memcpy((void *)&inherited, (const char *)&reference + offset, sizeof inherited);
-    arena_release(&arena);
-    if (!own || (own == inherited && backend->isa != ISA_SCALAR))
-        skip();
-}

@@ -76,7 +76,3 @@ void *opaque_bytes(Trial *trial, const char *name, size_t bytes, unsigned char f
 
 // A cache of NaN, whose pages lie in a random order.
 KvPages shuffled_cache(Trial *trial, Heads heads, int sequences, int context);
-
-// Skips the test if the back end has no operation of its own in this slot of the table.
-#define REQUIRE_SLOT(backend, slot) require_slot(backend, offsetof(Kernels, slot))
-void require_slot(const Backend *backend, size_t offset);

@@ -9,8 +9,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("LOCKSTEP_PROGRAM", ROOT / "build/bin/lockstep")).resolve()
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-# On a busy machine, threads that spin while they wait make a tiny model a hundred times slower.
-DEFAULT_ENV = {"OMP_WAIT_POLICY": "passive"}
 EXACT = ["--deterministic", "--seed", 42]
 
 
@@ -25,7 +23,7 @@ def launch(command, status=0, env=None, gpus=False, **options):
         capture_output=True,
         encoding="utf-8",
         errors="surrogateescape",
-        env={**DEFAULT_ENV, **os.environ, **hidden, **(env or {})},
+        env={**os.environ, **hidden, **(env or {})},
         stdin=subprocess.DEVNULL,
         timeout=600,
         check=False,

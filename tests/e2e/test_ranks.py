@@ -178,7 +178,6 @@ def test_one_rank_cannot_open_the_model(broken_job, tmp_path):
     the_error(done, "rank 2 (host", tmp_path / "absent")
 
 
-@pytest.mark.xfail(run=False, reason="--timeout takes effect only after the model is open")
 def test_a_rank_that_hangs_while_opening_the_model(broken_job, tmp_path_factory):
     model = tmp_path_factory.mktemp("hanging")
     os.mkfifo(model / "config.json")

@@ -94,6 +94,7 @@ def kept_megabytes(done):
 def test_an_early_step_gives_the_bits_of_an_unclipped_run(tmp_path, job, ranks):
     job = job | {"training__global_batch_size": 4 if ranks else 2} | ranks
     plain = train(tmp_path / "plain", training__max_norm=0, **job)
+    job |= {"training__max_norm": 0.01}
     early = train(tmp_path / "early", optimizer__early_step_in_backward=True, **job)
     train(tmp_path / "clipped", **job)
     assert contents(tmp_path / "early") == contents(tmp_path / "plain")
