@@ -5,6 +5,7 @@ import argparse
 import json
 import os
 import re
+import statistics
 import sys
 import tempfile
 import time
@@ -42,6 +43,7 @@ class Bench(Contest):
         processors: int | None = None,
         exact: bool = True,
         device: str = "cpu",
+        trace: str | None = None,
     ) -> Any:
         """The metadata of a run that feeds `prompt` tokens and then decodes `steps` more."""
         processors = processors or self.threads
@@ -49,6 +51,7 @@ class Bench(Contest):
         flags += [f"--prompt-ids={list(range(1, prompt + 1))}", "--ignore-eos"]
         flags += [f"--max-new-tokens={steps + 1}", f"--threads={max(processors // ranks, 1)}"]
         flags += ["--deterministic"] if exact else []
+        flags += [f"--trace={trace}"] if trace else []
         launcher = [*MPIRUN, "-n", str(ranks)] if ranks > 1 else []
         output = run(*launcher, self.bin / "lockstep", "generate", *flags, processors=processors)
         return json.loads(output)["metadata"]
@@ -121,6 +124,18 @@ def modes_rows(bench: Bench) -> Iterator[Row]:
     yield ratio_row(work, 0.97, exact, fast, "tokens/s")
 
 
+def checks_rows(bench: Bench) -> Iterator[Row]:
+    def share(ranks: int) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            result = bench.generate("random:135M", 1, 64, ranks=ranks, trace=folder)
+        return float(100 * result["check_time_sec"] / result["generation_time_sec"])
+
+    for ranks in (2, 8):
+        percent = statistics.median(bench.take_turns(partial(share, ranks))[0])
+        work = f"Step traces and agreement, 135M decode on {ranks} ranks"
+        yield Row(work, "under 3%", f"{percent:.1f}% of the time", verdict(percent < 3))
+
+
 def memory_row(bench: Bench, name: str, model: str, shape: Shape, ranks: int) -> Row:
     uses = [
         (
@@ -175,6 +190,7 @@ MEASUREMENTS = {
     "prefill": prefill_rows,
     "ranks": ranks_rows,
     "modes": modes_rows,
+    "checks": checks_rows,
     "memory": memory_rows,
     "startup": startup_rows,
     "gpu": gpu_rows,

@@ -25,7 +25,7 @@ from shapes import PRESETS
 
 STEPS = 3  # the first is a warm-up
 CPU_BATCH, GPU_BATCH, STATE_BATCH = (2, 512), (4, 2048), (1, 64)  # sequences, and their length
-CPU_REACH, STATE_REACH = 1.2, 0.3
+CPU_REACH, GPU_REACH, STATE_REACH = 1.2, 0.7, 0.3
 SHARDS = 4
 
 
@@ -67,7 +67,7 @@ def speed_row(bench: Bench, shape: str, device: str) -> Row:
     import peer_trainer  # PyTorch is slow to load, and not every row needs it
 
     on_cpu = device == "cpu"
-    batch, reach = (CPU_BATCH, CPU_REACH) if on_cpu else (GPU_BATCH, None)
+    batch, reach = (CPU_BATCH, CPU_REACH) if on_cpu else (GPU_BATCH, GPU_REACH)
     dtypes = peer_trainer.promising_dtypes(PRESETS[shape], bench.threads) if on_cpu else ["fp32"]
     peer = partial(peer_trainer.tokens_per_second, PRESETS[shape], batch, STEPS, device)
     ours, *peers = bench.fastest(

@@ -146,9 +146,11 @@ static StepRecord record_output(const Engine *engine, Output output, int row) {
 
 bool engine_accept(Engine *engine, const RowLabel *labels, int count, Listener listener,
                    Error *error) {
+    double start = clock_seconds();
     for (int row = 0; row < count; row++)
         engine->records[row] = record_output(engine, output_for(engine, labels[row]), row);
     TRY(check_step(engine->runtime, engine->records, count, error));
+    engine->timings.check_seconds += clock_seconds() - start;
     for (int row = 0; row < count; row++) {
         int request = engine->records[row].label.sequence;
         TRY(buffer_check(engine->responses[request].text, error));

@@ -9,6 +9,7 @@
 typedef struct {
     double prefill_seconds, decode_seconds; // a pass with any prompt tokens counts as prefill
     int64_t prefill_tokens, decode_tokens;
+    double check_seconds; // of those, on digests, traces and agreement
     int64_t passes;
 } Timings;
 

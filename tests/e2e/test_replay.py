@@ -176,7 +176,7 @@ REFUSALS = [
 ]
 # These tell of the run, not of its responses.
 UNCHECKED = {"version", "timestamp", "generation_time_sec", "world_size", "transport", "ranks"}
-UNCHECKED |= {"tokens_per_sec", "prefill_tokens_per_sec", "decode_tokens_per_sec"}
+UNCHECKED |= {"check_time_sec", "tokens_per_sec", "prefill_tokens_per_sec", "decode_tokens_per_sec"}
 
 
 @pytest.mark.parametrize("kind", ["generated", "scored"])
