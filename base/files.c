@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utf8proc.h>
@@ -28,6 +29,14 @@ char *path_join(Arena *arena, const char *folder, const char *name, Error *error
     size_t size = strlen(folder);
     return arena_printf(arena, error, "%s%s%s", folder, size && folder[size - 1] != '/' ? "/" : "",
                         name);
+}
+
+char *path_unused(Arena *arena, const char *path, const char *label, Error *error) {
+    for (int number = 1;; number++) {
+        char *candidate = arena_printf(arena, error, "%s.%s-%d", path, label, number);
+        if (!candidate || !path_exists(candidate))
+            return candidate;
+    }
 }
 
 bool folder_create(const char *path, Error *error) {
@@ -158,6 +167,11 @@ bool file_write_at(const File *file, uint64_t offset, const void *bytes, size_t 
         done += put > 0 ? (size_t)put : 0;
     }
     return true;
+}
+
+bool file_lock(const File *file, Error *error) {
+    return flock(file->descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
+           BAD_INPUT(error, "another job is writing to %s", file->path);
 }
 
 bool file_sync(const File *file, Error *error) {

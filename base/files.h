@@ -11,6 +11,10 @@ bool path_is_folder(const char *path);
 // "folder/name", or NULL with the error set.
 char *path_join(Arena *arena, const char *folder, const char *name, Error *error);
 
+// The first of PATH.LABEL-1, PATH.LABEL-2 and so on that does not exist, or NULL with the error
+// set.
+char *path_unused(Arena *arena, const char *path, const char *label, Error *error);
+
 // Creates a folder and its missing parents.
 bool folder_create(const char *path, Error *error);
 
@@ -23,8 +27,8 @@ bool file_read_text(Arena *arena, const char *path, Text *contents, Error *error
 typedef struct {
     const char *path;
     int descriptor;
-    uint64_t size;     // when it was opened
-    uint64_t identity; // equal for two opens of one file on one host
+    uint64_t size;      // when it was opened
+    uint64_t identity;  // equal for two opens of one file on one host
     const char *memory; // the contents, for a file that is compiled in
 } File;
 
@@ -36,6 +40,10 @@ bool file_read_at(const File *file, uint64_t offset, void *bytes, size_t size, E
 bool file_open_with(Arena *arena, const char *path, int flags, File **file, Error *error);
 bool file_write_at(const File *file, uint64_t offset, const void *bytes, size_t size, Error *error);
 bool file_sync(const File *file, Error *error);
+
+// Fails if another process has locked the file or folder. Without locks in the file system,
+// succeeds.
+bool file_lock(const File *file, Error *error);
 
 // A file that replaces `path` whole at draft_commit, and vanishes if the arena is released first.
 typedef struct Draft Draft;

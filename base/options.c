@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -28,8 +27,7 @@ static bool parse_number(const Option *option, const char *label, const char *te
     bool whole = option->kind == OPTION_INT;
     char *end;
     *number = whole ? (double)strtoll(text, &end, 10) : strtod(text, &end);
-    if (end != text && !*end && isfinite(*number) && *number >= option->low &&
-        *number <= option->high)
+    if (end != text && !*end && *number >= option->low && *number <= option->high)
         return true;
     return BAD_INPUT(error, "%s must be %s from %.10g to %.10g, not '%s'", label,
                      whole ? "an integer" : "a number", option->low, option->high, text);

@@ -30,7 +30,7 @@ static bool apply_job_config(Invocation *invocation, ModelOptions *options, Erro
     JobConfig job;
     TRY(job_config_read(invocation->arena, options->job_config, &job, error));
     const char *model = options->model;
-    if (!options->tokenizer && job.assets_path && !(model && tokenizer_in_folder(model))) {
+    if (!options->tokenizer && job.assets_path && !(model && source_has_tokenizer(model))) {
         if (path_exists(job.assets_path))
             options->tokenizer = job.assets_path;
         else

@@ -18,7 +18,8 @@ static bool read_config(Invocation *invocation, JobConfig *config, Error *error)
                                  options_parse(arena, groups, invocation->argument_count,
                                                invocation->arguments, NULL, error));
     return world_settle(invocation->world,
-                        read && job_config_check_foreign(config, invocation->notices, error),
+                        read && job_config_check_foreign(config, invocation->notices, error) &&
+                            job_check_config(config, error),
                         error);
 }
 

@@ -18,13 +18,14 @@ void manifest_add_file(Manifest *manifest, const char *name, uint64_t checksum) 
 void manifest_write(const Manifest *manifest, Buffer *out) {
     DataPosition position = manifest->position;
     buffer_printf(out, "{\n  \"format\": %d,\n  \"step\": %d", CHECKPOINT_FORMAT, manifest->step);
-    if (manifest->resumable)
-        buffer_printf(out,
-                      ",\n  \"resume\": {\"optimizer_steps\": %d, \"data_digest\": \"" DIGEST_FORMAT
-                      "\", \"epoch\": %" PRIu64 ", \"document\": %" PRIu64 ", \"tokens\": %" PRIu64
-                      "}",
-                      manifest->optimizer_steps, position.data_digest, position.epoch,
+    if (manifest->resumable) {
+        buffer_printf(out, ",\n  \"resume\": {\"optimizer_steps\": %d, \"step_shape\": \"%s\"",
+                      manifest->optimizer_steps, manifest->step_shape);
+        buffer_printf(out, ",\n    \"data_digest\": \"" DIGEST_FORMAT "\", \"epoch\": %" PRIu64,
+                      position.data_digest, position.epoch);
+        buffer_printf(out, ", \"document\": %" PRIu64 ", \"tokens\": %" PRIu64 "}",
                       position.document, position.tokens);
+    }
     buffer_printf(out, ",\n  \"files\": {");
     for (int i = 0; i < manifest->file_count; i++)
         buffer_printf(out, "%s\n    \"%s\": \"" DIGEST_FORMAT "\"", i ? "," : "",
@@ -72,6 +73,9 @@ static bool parse_manifest(Arena *arena, Text text, Manifest *manifest, Error *e
         manifest_add_file(manifest, files->items[i].key.data, checksum);
     }
     DataPosition *position = &manifest->position;
+    Text shape = text_of("");
+    TRY(field_text(resume, "step_shape", &shape, error));
+    manifest->step_shape = shape.data;
     manifest->resumable = resume != NULL;
     return !resume ||
            (field_int(resume, "optimizer_steps", 0, INT32_MAX, &manifest->optimizer_steps, error) &&

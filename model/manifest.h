@@ -13,7 +13,7 @@ enum { CHECKPOINT_FORMAT = 1, MOST_MANIFEST_FILES = 16 };
 
 // Where reading goes on: `tokens` into the document at `document`.
 typedef struct {
-    uint64_t data_digest; // of the data and the tokenizer
+    uint64_t data_digest; // of the tokenizer and the data before this place
     uint64_t epoch, document, tokens;
 } DataPosition;
 
@@ -22,6 +22,7 @@ typedef struct {
     bool resumable;
     int optimizer_steps;
     DataPosition position;
+    const char *step_shape; // in words, to tell a resumed job what it changed
     // A safetensors file's checksum is checkpoint_digest's; any other's covers its bytes.
     struct {
         const char *name;

@@ -83,6 +83,14 @@ bool source_open_tokenizer(Arena *arena, const char *model_name, const char *pat
     return (!path && !tokenizer_in_folder(found)) || tokenizer_open(arena, found, tokenizer, error);
 }
 
+bool source_has_tokenizer(const char *name) {
+    Arena scratch = {0};
+    bool has = is_builtin(name) ||
+               (hub_resolve(&scratch, name, &name, &(Error){0}) && tokenizer_in_folder(name));
+    arena_release(&scratch);
+    return has;
+}
+
 bool source_agree(World *world, ModelSource *source, uint64_t seed, Error *error) {
     const ModelConfig *config = &source->config;
     source->seed = seed;

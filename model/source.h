@@ -26,6 +26,9 @@ bool source_open(Arena *arena, const char *name, ModelSource *source, Error *err
 bool source_open_tokenizer(Arena *arena, const char *model_name, const char *path,
                            Tokenizer **tokenizer, Error *error);
 
+// Whether the named model comes with a tokenizer.
+bool source_has_tokenizer(const char *name);
+
 // Collective. Sets the seed and the digest, and checks that all ranks have the same model.
 bool source_agree(World *world, ModelSource *source, uint64_t seed, Error *error);
 

@@ -94,8 +94,12 @@ static bool gather_window(Group *group, Tensor tensor, Split rows, size_t start,
 
 bool group_gather_rows(Group *group, Tensor tensor, Split rows, Error *error) {
     size_t total = tensor.rows * tensor_row_bytes(tensor);
-    size_t window =
-        moves_device_memory(group) ? LONGEST_MESSAGE : MIN(group->staging_bytes, LONGEST_MESSAGE);
+    // Every rank must cut the same windows, also where only some of them stage through the host.
+    bool any_stage = false;
+    for (int rank = 0; rank < group->world->size; rank++)
+        any_stage |=
+            group->world->ranks[rank].device_kind == DEVICE_CUDA && group->data == group->host;
+    size_t window = any_stage ? ROW_GATHER_BYTES : LONGEST_MESSAGE;
     for (size_t start = 0; start < total && group->size > 1; start += window)
         TRY(gather_window(group, tensor, rows, start, MIN(total - start, window), error));
     return true;

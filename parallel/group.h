@@ -41,7 +41,8 @@ bool group_reserve(Arena *arena, Group *group, size_t bytes, Error *error);
 // Each rank has filled its own columns of `tensor`; afterwards it has them all.
 bool group_gather_columns(Group *group, Tensor tensor, Split columns, Error *error);
 
-// The same for the rows of a dense tensor of any size, once some room is reserved.
+// The same for the rows of a dense tensor of any size, once ROW_GATHER_BYTES are reserved.
+#define ROW_GATHER_BYTES ((size_t)8 << 20)
 bool group_gather_rows(Group *group, Tensor tensor, Split rows, Error *error);
 
 // Makes room to exchange parts of up to `block_bytes`. Not collective.

@@ -70,8 +70,13 @@ static bool finish_weight(const Backward *b, WeightKind kind) {
 // `gradient` is that of the whole output of a matrix whose input was `x`.
 static bool weight_backward(const Backward *b, WeightKind kind, Tensor gradient, Tensor x) {
     Range rows = parameter(b, kind)->slot.rows;
-    b->k->weight_gradient(b->k, contribution(b, kind),
-                          tensor_cols(gradient, rows.begin, range_size(rows)), live(b, x), false);
+    Tensor out = contribution(b, kind);
+    // Ranks that share a KV head must get the same gradient, and cuBLAS's bits follow the shape.
+    bool by_head = (kind == WEIGHT_KEY || kind == WEIGHT_VALUE) && !b->model->setup.exact_kernels &&
+                   b->model->config.shape.kv_heads % b->model->setup.group->size != 0;
+    for (int row = 0, step = by_head ? b->plan->heads.size : out.rows; row < out.rows; row += step)
+        b->k->weight_gradient(b->k, tensor_rows(out, row, step),
+                              tensor_cols(gradient, rows.begin + row, step), live(b, x), false);
     return finish_weight(b, kind);
 }
 

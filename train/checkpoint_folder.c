@@ -6,7 +6,6 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #define DRAFT_NAME ".draft"
@@ -66,10 +65,7 @@ bool checkpoints_lock(Arena *arena, const char *folder, Error *error) {
     File *handle;
     TRY(folder_create(folder, error) &&
         file_open_with(arena, folder, O_RDONLY | O_DIRECTORY, &handle, error));
-    // Some network file systems have no locks; there the job goes on without one.
-    if (flock(handle->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        return BAD_INPUT(error, "another job is saving checkpoints in %s", folder);
-    return true;
+    return file_lock(handle, error);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
@@ -100,30 +96,38 @@ static bool move(const char *from, const char *to, Error *error) {
            BROKEN(error, "cannot rename %s to %s: %s", from, to, strerror(errno));
 }
 
-static bool put_in_place(Arena *arena, const char *folder, const char *draft, const char *path,
-                         Error *error) {
-    if (!path_exists(path))
-        return move(draft, path, error);
-    // Where the file system cannot swap, a kill between the renames leaves the old one in the
-    // trash.
-    return renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_EXCHANGE) == 0 ||
-           (move(path, path_join(arena, folder, TRASH_NAME, error), error) &&
-            move(draft, path, error));
+// The newest goes first, so that a kill in between leaves one unbroken history.
+static bool set_aside_later(Arena *arena, Commit commit, Error *error) {
+    int *steps, count;
+    TRY(checkpoints_list(arena, commit.folder, &steps, &count, error));
+    while (count-- > 0 && steps[count] > commit.previous_step) {
+        const char *path = checkpoint_path(arena, commit.folder, steps[count], error), *aside;
+        TRY(path && (aside = path_unused(arena, path, "superseded", error)) &&
+            move(path, aside, error));
+        notice(commit.notices, "%s belongs to an earlier run, and is now %s", path, aside);
+    }
+    return true;
 }
 
-bool checkpoints_commit(Arena *arena, const char *folder, int step, int keep, Error *error) {
-    const char *draft = checkpoint_draft_path(arena, folder, error);
-    const char *path = checkpoint_path(arena, folder, step, error);
-    const char *resume = draft ? path_join(arena, draft, RESUME_FOLDER, error) : NULL;
+static bool prune(Arena *arena, Commit commit, Error *error) {
+    const char *trash = path_join(arena, commit.folder, TRASH_NAME, error);
     int *steps, count;
-    TRY(path && resume && (!path_exists(resume) || sync_folder(arena, resume, error)) &&
-        sync_folder(arena, draft, error) && put_in_place(arena, folder, draft, path, error) &&
-        sync_folder(arena, folder, error) && checkpoints_tidy(arena, folder, error) &&
-        checkpoints_list(arena, folder, &steps, &count, error));
-    for (int i = count - 1, kept = 0; keep > 0 && i >= 0; i--)
-        if (steps[i] > 0 && steps[i] <= step && ++kept > keep)
-            TRY(move(checkpoint_path(arena, folder, steps[i], error),
-                     path_join(arena, folder, TRASH_NAME, error), error) &&
-                checkpoints_tidy(arena, folder, error));
+    TRY(checkpoints_list(arena, commit.folder, &steps, &count, error));
+    for (int i = 0; commit.keep_latest > 0 && i < count - commit.keep_latest; i++)
+        TRY(steps[i] == 0 ||
+            (move(checkpoint_path(arena, commit.folder, steps[i], error), trash, error) &&
+             remove_tree(trash, error)));
+    return true;
+}
+
+bool checkpoints_commit(Arena *arena, Commit commit, int step, Error *error) {
+    const char *draft = checkpoint_draft_path(arena, commit.folder, error);
+    const char *resume = draft ? path_join(arena, draft, RESUME_FOLDER, error) : NULL;
+    TRY(resume && (!path_exists(resume) || sync_folder(arena, resume, error)) &&
+        sync_folder(arena, draft, error) && set_aside_later(arena, commit, error) &&
+        move(draft, checkpoint_path(arena, commit.folder, step, error), error) &&
+        sync_folder(arena, commit.folder, error));
+    if (!prune(arena, commit, error))
+        notice(commit.notices, "an old checkpoint stays: %s", error->message);
     return true;
 }

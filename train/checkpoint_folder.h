@@ -20,9 +20,16 @@ bool checkpoints_lock(Arena *arena, const char *folder, Error *error);
 // Removes what a killed job or a failed save left.
 bool checkpoints_tidy(Arena *arena, const char *folder, Error *error);
 
-// Makes the finished draft step-N, in place of any old one. Then keeps only the latest `keep` of
-// those up to N (0 keeps all), and always the seed checkpoint.
-bool checkpoints_commit(Arena *arena, const char *folder, int step, int keep, Error *error);
+typedef struct {
+    const char *folder;
+    int previous_step; // that this job last saved or resumed; -1 for none
+    int keep_latest;   // 0 keeps all; the seed checkpoint always stays
+    Notices notices;
+} Commit;
+
+// Makes the finished draft step-N. Checkpoints past the previous step belong to a run that this one
+// has left, and are renamed so that no restart takes them.
+bool checkpoints_commit(Arena *arena, Commit commit, int step, Error *error);
 
 // Creates a file, or opens one that another rank created, for writing until the arena is released.
 bool checkpoint_file_open(Arena *arena, const char *folder, const char *name, bool creates,

@@ -2,7 +2,9 @@
 
 #include "base/digest.h"
 #include "model/job_config.h"
-#include "train/checkpoint_folder.h"
+
+// One flush of a whole large file would look like a stall to the other ranks.
+#define SYNC_BYTES ((size_t)256 << 20)
 
 // Each holds one tensor for each weight, under the weight's name.
 static const char *const state_files[] = {
@@ -34,28 +36,48 @@ static uint16_t to_f16(float x) {
 
 typedef struct {
     const File *file;
+    const char *name;
     uint64_t offset; // of the tensor
     Format format;
+    size_t unsynced_bytes;
 } Destination;
 
-static bool write_rows(void *context, Tensor piece, int first_row, Error *error) {
-    const Destination *to = context;
-    size_t count = (size_t)piece.rows * piece.cols, size = format_size(to->format);
-    for (size_t i = 0; i < count && to->format != FORMAT_F32; i++) {
-        float value = ((const float *)piece.data)[i];
-        uint16_t narrow =
-            to->format == FORMAT_F16 ? to_f16(value) : bf16_bits(round_bf16_operand(value));
-        memcpy((char *)piece.data + i * size, &narrow, size);
+// Converts in place, and says whether all that is stored is finite.
+static bool convert(void *values, size_t count, Format format) {
+    bool finite = true;
+    for (size_t i = 0; i < count; i++) {
+        float value = ((const float *)values)[i];
+        if (format != FORMAT_F32) {
+            uint16_t narrow =
+                format == FORMAT_F16 ? to_f16(value) : bf16_bits(round_bf16_operand(value));
+            memcpy((char *)values + i * sizeof narrow, &narrow, sizeof narrow);
+            value = format == FORMAT_F16 ? from_f16(narrow) : from_bf16(narrow);
+        }
+        finite &= fabsf(value) < INFINITY;
     }
-    return file_write_at(to->file, to->offset + (uint64_t)first_row * piece.cols * size, piece.data,
-                         count * size, error);
+    return finite;
+}
+
+static bool write_rows(void *context, Tensor piece, int first_row, Error *error) {
+    Destination *to = context;
+    size_t count = (size_t)piece.rows * piece.cols, size = format_size(to->format);
+    if (!convert(piece.data, count, to->format))
+        return BROKEN(error, "%s is not finite as %s", to->name, torch_dtype_names[to->format]);
+    TRY(file_write_at(to->file, to->offset + (uint64_t)first_row * piece.cols * size, piece.data,
+                      count * size, error));
+    to->unsynced_bytes += count * size;
+    if (to->unsynced_bytes < SYNC_BYTES)
+        return true;
+    to->unsynced_bytes = 0;
+    return file_sync(to->file, error);
 }
 
 static bool write_tensors(const Save *save, const File *file, StateKind kind,
                           const TensorLabel *labels) {
-    Destination to = {file, save->text->size, labels->format};
+    Destination to = {file, NULL, save->text->size, labels->format};
     for (int i = 0; i < save->parameters->count; i++) {
         const Parameter *p = &save->parameters->list[i];
+        to.name = p->spec.name;
         TRY(row_reader_visit(save->reader, p, p->state[kind], write_rows, &to, save->error));
         to.offset += tensor_label_bytes(labels[i]);
     }
@@ -137,15 +159,14 @@ static bool finish_draft(Save *save) {
     buffer_clear(save->text);
     manifest_write(&request->manifest, save->text);
     return write_file(save, MANIFEST_NAME, buffer_text(save->text)) &&
-           checkpoints_commit(save->arena, request->folder, request->manifest.step,
-                              request->keep_latest, save->error);
+           checkpoints_commit(save->arena, request->commit, request->manifest.step, save->error);
 }
 
 static bool start_draft(const Save *save) {
     const char *deepest = save->request.manifest.resumable
                               ? path_join(save->arena, save->draft, RESUME_FOLDER, save->error)
                               : save->draft;
-    if (deepest && checkpoints_tidy(save->arena, save->request.folder, save->error) &&
+    if (deepest && checkpoints_tidy(save->arena, save->request.commit.folder, save->error) &&
         folder_create(deepest, save->error))
         return true;
     save->error->status = STATUS_BROKEN;
@@ -154,7 +175,8 @@ static bool start_draft(const Save *save) {
 
 static bool save_all(Save *save) {
     World *world = save->world;
-    TRY((save->draft = checkpoint_draft_path(save->arena, save->request.folder, save->error)) &&
+    TRY((save->draft =
+             checkpoint_draft_path(save->arena, save->request.commit.folder, save->error)) &&
         (save->text = buffer_new(save->arena, save->error)) &&
         world_settle(world, world->rank != 0 || start_draft(save), save->error));
     for (int kind = 0; kind < (save->request.manifest.resumable ? STATE_KINDS : 1); kind++)
@@ -168,11 +190,10 @@ bool checkpoint_save(const Parameters *parameters, const RowReader *reader, Save
     Save save = {&scratch, reader->everyone->world, parameters, reader, request, .error = error};
     bool saved = save_all(&save);
     if (!saved && save.world->rank == 0)
-        checkpoints_tidy(&scratch, request.folder, &(Error){0});
+        checkpoints_tidy(&scratch, request.commit.folder, &(Error){0});
     arena_release(&scratch);
-    return saved ||
-           IN_CONTEXT(error, "saving step %d failed, and earlier checkpoints are untouched",
-                      request.manifest.step);
+    return saved || IN_CONTEXT(error, "saving step %d failed, and no earlier checkpoint is lost",
+                               request.manifest.step);
 }
 
 static bool load_state(Arena *scratch, Parameters *parameters, ModelSource source, StateKind kind,

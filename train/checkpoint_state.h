@@ -3,11 +3,11 @@
 #pragma once
 
 #include "model/tokenizer_files.h"
+#include "train/checkpoint_folder.h"
 #include "train/state_rows.h"
 
 typedef struct {
-    const char *folder; // of all the job's checkpoints
-    int keep_latest;
+    Commit commit;
     Manifest manifest; // all but its files; it says whether the optimizer's state is saved too
     Format format;     // of the weights
     const TokenizerFiles *tokenizer;

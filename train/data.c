@@ -23,10 +23,6 @@ bool data_open(Arena *arena, DataSource source, Data **out, Error *error) {
         (data->story = buffer_new(arena, error)) &&
         (!source.path || documents_open(arena, source.path, &data->documents, error)));
     data->source = source;
-    Text grammar = corpus_grammar();
-    uint64_t contents =
-        source.path ? data->documents.digest : digest_bytes(grammar.data, grammar.size, 0);
-    data->position.data_digest = digest_bytes(&contents, sizeof contents, source.tokenizer_digest);
     *out = data;
     return true;
 }
@@ -107,7 +103,16 @@ DataPosition data_position(const Data *data) {
 }
 
 void data_seek(Data *data, DataPosition position) {
-    position.data_digest = data->position.data_digest;
     data->position = position;
     data->loaded = false;
+}
+
+bool data_digest(Data *data, DataPosition position, uint64_t *digest, Error *error) {
+    Text grammar = corpus_grammar();
+    uint64_t contents = digest_bytes(grammar.data, grammar.size, 0);
+    // A token has about a byte at least, so this stays within the document that is being read.
+    uint64_t read = position.epoch > 0 ? UINT64_MAX : position.document + position.tokens;
+    TRY(!data->source.path || documents_digest(&data->documents, read, &contents, error));
+    *digest = digest_bytes(&contents, sizeof contents, data->source.tokenizer_digest);
+    return true;
 }

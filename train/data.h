@@ -23,7 +23,11 @@ bool data_open(Arena *arena, DataSource source, Data **data, Error *error);
 // epoch's start if `loops`, as in torchtitan; otherwise it is dropped and *got is false.
 bool data_read(Data *data, int32_t *tokens, int count, bool loops, bool *got, Error *error);
 
+// Without its digest.
 DataPosition data_position(const Data *data);
+
+// Covers the tokenizer and what has been read at that position, so that the rest may be mended.
+bool data_digest(Data *data, DataPosition position, uint64_t *digest, Error *error);
 
 // Goes to a position that data_position gave, or with {0} to the start.
 void data_seek(Data *data, DataPosition position);

@@ -121,20 +121,19 @@ static bool recognize(Documents *documents, Error *error) {
                              refused[i].kind);
     documents->first = text_starts_with(start, "\xef\xbb\xbf") ? 3 : 0;
     start = (Text){start.data + documents->first, start.size - documents->first};
-    const char *ending = strrchr(path, '.') ? strrchr(path, '.') : "";
+    const char *dot = strrchr(basename(path), '.'), *ending = dot ? dot : "";
     documents->is_json = strcasestr(ending, "json") ||
                          (strcasecmp(ending, ".txt") != 0 && text_starts_with(start, "{\""));
     return true;
 }
 
-// Samples keep this quick for any size, and cover a file of up to 4 MiB whole.
-static bool sample_digest(Documents *documents, Error *error) {
-    uint64_t size = documents->file->size, step = MAX(size / DIGEST_SAMPLES, WINDOW_BYTES);
-    documents->digest = size;
-    for (uint64_t offset = 0; offset < size; offset += step) {
-        TRY(load_window(documents, offset, WINDOW_BYTES, error));
-        documents->digest =
-            digest_bytes(documents->window->data, documents->window->size, documents->digest);
+// Samples keep this quick for any size, and cover up to 4 MiB whole.
+bool documents_digest(Documents *documents, uint64_t size, uint64_t *digest, Error *error) {
+    size = MIN(size, documents->file->size);
+    *digest = size;
+    for (uint64_t offset = 0; offset < size; offset += MAX(size / DIGEST_SAMPLES, WINDOW_BYTES)) {
+        TRY(load_window(documents, offset, MIN(size - offset, WINDOW_BYTES), error));
+        *digest = digest_bytes(documents->window->data, documents->window->size, *digest);
     }
     return true;
 }
@@ -145,6 +144,5 @@ bool documents_open(Arena *arena, const char *path, Documents *documents, Error 
         file_open(arena, path, &file, error));
     *documents = (Documents){.file = file};
     return (documents->window = buffer_new(arena, error)) &&
-           (documents->paragraph = buffer_new(arena, error)) && recognize(documents, error) &&
-           sample_digest(documents, error);
+           (documents->paragraph = buffer_new(arena, error)) && recognize(documents, error);
 }

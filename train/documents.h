@@ -6,8 +6,7 @@
 typedef struct {
     const File *file;
     bool is_json;
-    uint64_t first;  // the offset of the first line, after any byte-order mark
-    uint64_t digest; // of the file's size and of samples of its bytes
+    uint64_t first; // the offset of the first line, after any byte-order mark
     Buffer *window;
     uint64_t window_offset;
     Buffer *paragraph;
@@ -20,3 +19,6 @@ bool documents_open(Arena *arena, const char *path, Documents *documents, Error 
 // JSON line, or the lines of a text file up to a blank one. text->data is NULL at the end of the
 // file.
 bool documents_read(Arena *arena, Documents *documents, uint64_t *offset, Text *text, Error *error);
+
+// A digest of the file's first `size` bytes, or of all if it has fewer.
+bool documents_digest(Documents *documents, uint64_t size, uint64_t *digest, Error *error);

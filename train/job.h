@@ -13,6 +13,8 @@ typedef struct {
     const char *checkpoint_folder;
     ModelSource source;
     bool resumes; // `source` is a checkpoint whose step, optimizer state and data position count
+    bool in_own_folder;   // and it lies in `checkpoint_folder`
+    uint64_t data_digest; // of all the data and the tokenizer
     Tokenizer *tokenizer;
     TokenizerFiles tokenizer_files;
     Data *data, *validation_data;
@@ -30,8 +32,13 @@ typedef struct {
     int microbatches;            // in a step
     int validation_microbatches; // in a validation; 0 for all the data
     int32_t *tokens;             // a microbatch, and room to read another rank's
-    int step, optimizer_steps;   // done so far
+    char shape[128];             // of a step, in words
+    int saved_step; // the latest in the checkpoint folder that this run descends from; -1 for none
+    int step, optimizer_steps; // done so far
 } Job;
+
+// Checks the settings that depend on nothing else.
+bool job_check_config(const JobConfig *config, Error *error);
 
 // Finds the model, the tokenizer and the data. It uses no other rank.
 bool job_find_inputs(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,

@@ -1,4 +1,5 @@
 // Which model, tokenizer and data a job's config means.
+#include "base/digest.h"
 #include "train/checkpoint_folder.h"
 #include "train/job.h"
 
@@ -48,7 +49,14 @@ static bool open_tokenizer(Arena *arena, const JobConfig *config, Notices notice
         return BAD_INPUT(error, "model.hf_assets_path: training needs a tokenizer");
     if (source->folder && name == fallback && fallback != source->folder)
         notice(notices, "%s has no tokenizer; using the built-in one", source->name);
-    return tokenizer_files_read(arena, name, &inputs->tokenizer_files, error);
+    TRY(tokenizer_files_read(arena, name, &inputs->tokenizer_files, error));
+    TokenizerFiles own = inputs->tokenizer_files;
+    TRY(name == fallback || !source_has_tokenizer(source->name) ||
+        tokenizer_files_read(arena, fallback, &own, error));
+    if (own.digest != inputs->tokenizer_files.digest)
+        notice(notices, "warning: model.hf_assets_path (%s) is not the tokenizer that %s came with",
+               name, source->name);
+    return true;
 }
 
 // A new model grows to fit its tokenizer and its sequences; a trained one must fit already.
@@ -59,7 +67,8 @@ static bool fit_model(const JobConfig *config, Notices notices, JobInputs *input
     config_adopt_tokens(model, tokenizer_bos(inputs->tokenizer), tokenizer_eos(inputs->tokenizer));
     if (inputs->source.checkpoint)
         return length <= model->context ||
-               BAD_INPUT(error, "seq_len is %d, and the context of %s holds %d", length,
+               BAD_INPUT(error, "%s.seq_len is %d, and the context of %s holds %d",
+                         length == config->data.length ? "training" : "validation", length,
                          inputs->source.name, model->context);
     if (tokens > model->shape.vocabulary)
         notice(notices, "the vocabulary grows from %d to the tokenizer's %d",
@@ -83,15 +92,14 @@ static bool check_resumable(const JobConfig *config, const ModelSource *source, 
         source->name);
 }
 
-// Puts the checkpoint to resume in place of the new model that the config describes.
+// Puts the checkpoint to resume in place of the model that the config describes.
 static bool adopt_checkpoint(Arena *arena, const char *path, ModelSource *source, Error *error) {
     ModelConfig wanted = source->config;
     TRY(source_open(arena, path, source, error));
     source->config.context = MAX(source->config.context, wanted.context);
     return config_digest(&source->config) == config_digest(&wanted) ||
            BAD_INPUT(error,
-                     "%s holds another model than model.flavor and the tokenizer describe; use "
-                     "another job.dump_folder",
+                     "%s holds another model than this job describes; use another job.dump_folder",
                      path);
 }
 
@@ -99,17 +107,18 @@ static bool open_model(Arena *arena, const JobConfig *config, Notices notices, J
                        Error *error) {
     const char *resume, *initial = initial_model(config);
     TRY(find_resume(arena, config, inputs->checkpoint_folder, &resume, error));
-    if (initial && resume)
-        notice(notices, "%s exists, so checkpoint.initial_load_path is not used", resume);
-    const char *name = initial ? (resume ? resume : initial)
-                               : arena_printf(arena, error, RANDOM_PREFIX "%s", config->flavor);
+    const char *name =
+        initial ? initial : arena_printf(arena, error, RANDOM_PREFIX "%s", config->flavor);
     TRY(name);
-    if (!source_open(arena, name, &inputs->source, error))
-        return IN_CONTEXT(error, "%s", initial ? "loading the model" : "model.flavor");
+    // A job that resumes can do without the model that it once started from.
+    if (!source_open(arena, name, &inputs->source, error) &&
+        !(initial && resume && source_open(arena, resume, &inputs->source, error)))
+        return IN_CONTEXT(error, "%s", initial ? "checkpoint.initial_load_path" : "model.flavor");
+    inputs->in_own_folder = resume != NULL;
     inputs->resumes = resume || (initial && !config->checkpoint.initial_model_only);
     return open_tokenizer(arena, config, notices, inputs, error) &&
            fit_model(config, notices, inputs, error) &&
-           (!resume || initial || adopt_checkpoint(arena, resume, &inputs->source, error)) &&
+           (!resume || adopt_checkpoint(arena, resume, &inputs->source, error)) &&
            (!inputs->resumes || check_resumable(config, &inputs->source, error));
 }
 
@@ -133,8 +142,13 @@ static bool open_data(Arena *arena, DataSettings settings, bool held_out, Notice
         notice(notices, "%s is not here; %s uses the built-in corpus", settings.name, section);
     DataSource source = {path, held_out, inputs->tokenizer, inputs->tokenizer_files.digest,
                          &inputs->source.config};
-    return data_open(arena, source, held_out ? &inputs->validation_data : &inputs->data, error) ||
-           IN_CONTEXT(error, "%s.dataset_path", section);
+    Data **data = held_out ? &inputs->validation_data : &inputs->data;
+    uint64_t digest;
+    if (!data_open(arena, source, data, error) ||
+        !data_digest(*data, (DataPosition){.epoch = 1}, &digest, error))
+        return IN_CONTEXT(error, "%s.dataset_path", section);
+    inputs->data_digest = digest_bytes(&digest, sizeof digest, inputs->data_digest);
+    return true;
 }
 
 bool job_find_inputs(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,

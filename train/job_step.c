@@ -112,13 +112,7 @@ static bool validate(Step *step, float *mean_loss, Error *error) {
         TRY(trainer_evaluate(trainer, &loss, error) && add_losses(job, loss, &total, error));
     }
     *mean_loss = (float)(total / ((double)batches.sequences * batches.shape.length));
-    return world_settle(world,
-                        batches.sequences > 0 ||
-                            BAD_INPUT(error,
-                                      "the validation data is shorter than one sequence of "
-                                      "validation.seq_len + 1 (%d) tokens",
-                                      batches.shape.length + 1),
-                        error);
+    return true;
 }
 
 // Records a number that every rank has computed for itself, and compares the ranks.

@@ -17,14 +17,25 @@ static size_t kept_size(Text old, int steps_done) {
     return old.size - rest.size;
 }
 
-bool metrics_open(Arena *arena, const char *folder, int steps_done, MetricsFile *metrics,
-                  Error *error) {
+static bool keep_copy(Arena *arena, const char *path, Text old, Notices notices, Error *error) {
+    const char *aside = path_unused(arena, path, "superseded", error);
+    File *copy;
+    TRY(aside && file_open_with(arena, aside, O_WRONLY | O_CREAT | O_EXCL, &copy, error) &&
+        file_write_at(copy, 0, old.data, old.size, error));
+    notice(notices, "the metrics of the earlier run are kept as %s", aside);
+    return true;
+}
+
+bool metrics_open(Arena *arena, const char *folder, int steps_done, bool keeps_copy,
+                  Notices notices, MetricsFile *metrics, Error *error) {
     const char *path = path_join(arena, folder, "metrics.jsonl", error);
-    Text old = text_of("");
+    Text old;
     TRY(path && folder_create(folder, error) && (metrics->line = buffer_new(arena, error)) &&
         file_open_with(arena, path, O_WRONLY | O_CREAT, &metrics->file, error) &&
-        (steps_done == 0 || file_read(arena, path, &old, error)));
+        file_lock(metrics->file, error) && file_read(arena, path, &old, error));
     metrics->file->size = kept_size(old, steps_done);
+    TRY(!keeps_copy || metrics->file->size == old.size ||
+        keep_copy(arena, path, old, notices, error));
     return ftruncate(metrics->file->descriptor, (off_t)metrics->file->size) == 0 ||
            BROKEN(error, "cannot write %s: %s", path, strerror(errno));
 }

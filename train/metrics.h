@@ -16,7 +16,8 @@ typedef struct {
     Buffer *line;
 } MetricsFile;
 
-// Keeps the lines of the steps up to `steps_done`, and drops any later ones.
-bool metrics_open(Arena *arena, const char *folder, int steps_done, MetricsFile *metrics,
-                  Error *error);
+// Keeps the lines of the steps up to `steps_done` and drops any later ones; with `keeps_copy`, only
+// after copying the file. Other jobs cannot open it until the arena is released.
+bool metrics_open(Arena *arena, const char *folder, int steps_done, bool keeps_copy,
+                  Notices notices, MetricsFile *metrics, Error *error);
 bool metrics_append(MetricsFile *metrics, StepMetrics step, Error *error);

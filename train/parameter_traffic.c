@@ -7,33 +7,31 @@ static Tensor rows_within(Tensor tensor, int first, int count) {
     return tensor_rows(tensor, rows.begin, range_size(rows));
 }
 
-// Rounds the updated rows, and completes the shard from its other replicas.
-static bool refresh_operands(const Parameters *parameters, const Parameter *p, Error *error) {
+// Fills `whole` from each rank's rows of it: master weights, which are rounded, or operands.
+static bool gather_operands(const Parameters *parameters, Group *group, Tensor whole, Tensor mine,
+                            bool rounds, Error *error) {
     const Kernels *k = &parameters->model->kernels;
-    Group *replicas = parameters->mesh.replicas;
-    Split parts = split_evenly(p->operands.rows, replicas->size);
-    Tensor weights = p->state[STATE_WEIGHTS];
-    Tensor mine = tensor_rows(p->operands, split_range(parts, replicas->rank).begin, weights.rows);
-    if (p->spec.is_vector)
-        k->device->copy(k->device, mine, weights);
+    Split parts = split_evenly(whole.rows, group->size);
+    Tensor place = tensor_rows(whole, split_range(parts, group->rank).begin, mine.rows);
+    if (rounds)
+        k->round(k, place, mine);
     else
-        k->round(k, mine, weights);
-    return group_gather_rows(replicas, p->operands, parts, error);
+        k->device->copy(k->device, place, mine);
+    return group_gather_rows(group, whole, parts, error);
 }
 
 // All the rows of this rank's slot.
 static bool gather_slot(const Parameters *parameters, const Parameter *p, Tensor *slot,
                         Error *error) {
-    Group *shards = parameters->mesh.shards;
-    *slot = parameters->mesh.data->size == 1 ? p->state[STATE_WEIGHTS] : p->operands;
-    if (shards->size == 1)
+    bool from_masters = parameters->mesh.replicas->size == 1;
+    Tensor shard = *slot = from_masters ? p->state[STATE_WEIGHTS] : p->operands;
+    if (parameters->mesh.shards->size == 1)
         return true;
-    *slot = tensor_dense(parameters->gathered, slot->format, range_size(p->slot.rows), slot->cols);
-    Split parts = split_evenly(slot->rows, shards->size);
-    shards->device->copy(
-        shards->device,
-        tensor_rows(*slot, split_range(parts, shards->rank).begin, p->operands.rows), p->operands);
-    return group_gather_rows(shards, *slot, parts, error);
+    *slot =
+        tensor_dense(parameters->contributions[parameter_is_token_table(p)],
+                     parameter_operand_format(parameters, p), range_size(p->slot.rows), slot->cols);
+    return gather_operands(parameters, parameters->mesh.shards, *slot, shard,
+                           from_masters && !p->spec.is_vector, error);
 }
 
 static int largest_part(Split split) {
@@ -96,8 +94,11 @@ static bool is_streamed(const Parameters *parameters, const Parameter *p) {
 }
 
 bool parameters_publish(Parameters *parameters, Error *error) {
+    Group *replicas = parameters->mesh.replicas;
     for (const Parameter *p = parameters->list; p < parameters->list + parameters->count; p++)
-        TRY((parameters->mesh.data->size == 1 || refresh_operands(parameters, p, error)) &&
+        TRY((replicas->size == 1 ||
+             gather_operands(parameters, replicas, p->operands, p->state[STATE_WEIGHTS],
+                             !p->spec.is_vector, error)) &&
             (is_streamed(parameters, p) || fetch(parameters, p, true, true, error)));
     return true;
 }

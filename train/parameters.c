@@ -18,6 +18,10 @@ bool parameter_is_token_table(const Parameter *parameter) {
     return parameter->spec.kind == WEIGHT_EMBEDDING || parameter->spec.kind == WEIGHT_HEAD;
 }
 
+Format parameter_operand_format(const Parameters *parameters, const Parameter *parameter) {
+    return parameter->spec.is_vector ? FORMAT_F32 : parameters->model->setup.format;
+}
+
 Split parameter_row_split(const Model *model, WeightKind kind) {
     switch (kind) {
     case WEIGHT_EMBEDDING:
@@ -105,37 +109,31 @@ static size_t lay_out_lasting(Parameters *parameters, void *memory) {
                           : tensor_dense(shared_gradients[parameter_is_token_table(p)], FORMAT_F32,
                                          rows, cols);
         p->transposed = take_transposed(parameters, &slab, p->spec);
-        if (mesh->data->size > 1)
+        if (mesh->replicas->size > 1)
             p->operands = slab_tensor(
-                &slab, p->spec.is_vector ? FORMAT_F32 : parameters->model->setup.format,
+                &slab, parameter_operand_format(parameters, p),
                 range_size(mesh_shard_rows(mesh, range_size(p->slot.rows), mesh->data->rank)),
                 cols);
     }
+    find_largest(parameters, true, largest);
+    for (int i = 0; i < 2; i++)
+        parameters->contributions[i] =
+            slab_take(&slab, setup.accumulates ? largest[i] * sizeof(float) : 0);
     return slab.used;
 }
 
-static bool create_scratch(Arena *arena, Parameters *parameters, Error *error) {
+static bool reserve_traffic(Arena *arena, Parameters *parameters, Error *error) {
     const Model *model = parameters->model;
     const Mesh *mesh = &parameters->mesh;
-    Device *device = model->kernels.device;
-    size_t largest[2];
-    find_largest(parameters, true, largest);
-    for (int i = 0; i < 2 && parameters->setup.accumulates; i++)
-        TRY(parameters->contributions[i] =
-                device->alloc(device, arena, largest[i] * sizeof(float), error));
-    size_t gathered_bytes = MAX(MAX(largest[0], largest[1]) * format_size(model->setup.format),
-                                model->config.shape.hidden * sizeof(float));
     int peers = MAX(mesh->tensor->size, mesh->data->size);
-    return (mesh->shards->size == 1 ||
-            (parameters->gathered = device->alloc(device, arena, gathered_bytes, error))) &&
-           ALLOC(arena, parameters->sent, peers, error) &&
+    return ALLOC(arena, parameters->sent, peers, error) &&
            ALLOC(arena, parameters->received, peers, error) &&
            group_reserve_exchange(arena, mesh->tensor, parameters_block_bytes(model, mesh->tensor),
                                   error) &&
            group_reserve_exchange(arena, mesh->data, parameters_block_bytes(model, mesh->data),
                                   error) &&
-           group_reserve(arena, mesh->shards, EXCHANGE_BYTES, error) &&
-           group_reserve(arena, mesh->replicas, EXCHANGE_BYTES, error);
+           group_reserve(arena, mesh->shards, ROW_GATHER_BYTES, error) &&
+           group_reserve(arena, mesh->replicas, ROW_GATHER_BYTES, error);
 }
 
 bool parameters_create(Arena *arena, Model *model, Mesh mesh, ParameterSetup setup,
@@ -150,7 +148,7 @@ bool parameters_create(Arena *arena, Model *model, Mesh mesh, ParameterSetup set
     TRY(memory);
     lay_out_lasting(parameters, memory);
     parameters->lasting_bytes = bytes + model->weight_bytes;
-    return create_scratch(arena, parameters, error);
+    return reserve_traffic(arena, parameters, error);
 }
 
 bool parameters_load(Parameters *parameters, StateKind kind, const ModelSource *source,

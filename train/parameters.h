@@ -16,7 +16,7 @@ typedef struct {
     Range owned;   // those of them that it answers for; other ranks may repeat the rest
 
     Tensor state[STATE_KINDS], gradient; // f32: the updated rows
-    Tensor operands;                     // the rows of this rank's shard, as the model reads them
+    Tensor operands;                     // with replicas: the shard's rows, as the model reads them
     Matrix transposed;                   // this rank's columns, for the input's gradient
 } Parameter;
 
@@ -32,10 +32,11 @@ typedef struct {
     ParameterSetup setup;
     Parameter *list;
     int count;
-    size_t lasting_bytes; // of all the tensors above, and the model's weights
+    size_t lasting_bytes; // of the list's tensors, the contributions and the model's weights
 
-    void *gathered;          // a whole slot's operands
-    void *contributions[2];  // one microbatch's gradient: of a layer's weight, and of a token table
+    // One microbatch's gradient of a whole slot: a layer's weight's, and a token table's. Shards
+    // are gathered there too, which never happens while that gradient is being made.
+    void *contributions[2];
     Tensor *sent, *received; // for an exchange
 } Parameters;
 
@@ -76,3 +77,4 @@ Split parameter_row_split(const Model *model, WeightKind kind);
 Split parameter_column_split(const Model *model, WeightKind kind);
 
 bool parameter_is_token_table(const Parameter *parameter);
+Format parameter_operand_format(const Parameters *parameters, const Parameter *parameter);

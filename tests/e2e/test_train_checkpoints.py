@@ -10,6 +10,7 @@ import time
 
 import pytest
 from harness import EXACT, PROGRAM, launch, refused, run, the_error
+from tiny_models import write_model
 from training import (
     contents,
     documents,
@@ -53,11 +54,50 @@ def test_resuming_on_another_layout_across_an_epochs_end(tmp_path):
     assert contents(resumed) == contents(whole)
 
 
-def test_load_step_replaces_later_checkpoints_whole(saved, copy):
-    train(copy, checkpoint__load_step=2, ranks=2)
+def test_going_back_sets_the_later_run_aside(saved, copy):
+    assert "nothing to do" in train(copy, checkpoint__load_step=2, training__steps=2).stderr
     assert contents(copy) == contents(saved)
-    assert "nothing to do" in train(copy).stderr
     refused(train_arguments(copy, checkpoint__load_step=1), "has no step-1")
+    train(copy, training__steps=5, checkpoint__interval=1)
+    before = {step: contents(step_folder(copy, step)) for step in (3, 4, 5)}
+    history = (copy / "metrics.jsonl").read_text()
+    train(copy, checkpoint__load_step=2, ranks=2)
+    assert contents(step_folder(copy, 3)) == contents(step_folder(saved, 3))
+    assert metrics(copy) == metrics(saved)
+    assert (copy / "metrics.jsonl.superseded-1").read_text() == history
+    for step, files in before.items():
+        assert contents(copy / f"checkpoint/step-{step}.superseded-1") == files
+    assert f"resuming from {step_folder(copy, 3)}\n" in train(copy, training__steps=6).stderr
+
+
+def test_a_run_without_checkpoints_keeps_the_metrics_of_one_with_them(saved, copy):
+    train(copy, checkpoint__enable=False, training__steps=1)
+    assert contents(copy)["metrics.jsonl.superseded-1"] == contents(saved)["metrics.jsonl"]
+
+
+def test_a_bad_line_can_be_mended_without_losing_the_place(tmp_path):
+    texts, path = documents(60), tmp_path / "data.jsonl"
+    job = {"training__dataset_path": path, "training__global_batch_size": 2, "training__steps": 12}
+    job |= {"checkpoint__interval": 1}
+    write_documents(path, texts)
+    train(tmp_path / "whole", **job)
+    write_documents(path, [*texts[:12], None, *texts[12:]])
+    the_error(train(tmp_path / "mended", status=2, **job), "line 13")
+    assert saved_steps(tmp_path / "mended")
+    write_documents(path, texts)
+    train(tmp_path / "mended", **job)
+    assert contents(tmp_path / "mended") == contents(tmp_path / "whole")
+
+
+def test_a_resumed_job_says_what_changed(copy):
+    log = train(copy, "--dtype", "f32", training__steps=4, training__global_batch_size=4).stderr
+    assert "was 8 x 2 sequences of 33 tokens in bf16, and is now 2 x 2 sequences" in log
+
+
+def test_weights_that_are_not_finite_are_never_saved(tmp_path):
+    fault = "nan,rank=0,step=3,op=updated.model.norm.weight"
+    the_error(train(tmp_path, "--inject", fault, status=3), "model.norm.weight is not finite")
+    assert saved_steps(tmp_path) == []
 
 
 def test_a_seed_checkpoint_stands_in_for_the_seed(saved, tmp_path):
@@ -85,6 +125,8 @@ def test_what_cannot_be_resumed(copy, tmp_path):
     before = contents(copy)
     refused(train_arguments(copy, **more, **other_data), "other data", "exclude_from_loading")
     refused(train_arguments(copy, **more, model__flavor="debugmodel"), "another model")
+    initial = write_model(tmp_path / "initial")
+    refused(train_arguments(copy, **more, checkpoint__initial_load_path=initial), "another model")
     assert contents(copy) == before
     export = {
         "checkpoint__exclude_from_loading": "dataloader",
@@ -167,8 +209,10 @@ def test_a_full_disk_loses_nothing(saved, tmp_path):
         launch(["umount", disk])
 
 
-def test_two_jobs_cannot_share_a_folder(copy):
-    descriptor = os.open(copy / "checkpoint", os.O_RDONLY)
+@pytest.mark.parametrize("name", ["checkpoint", "metrics.jsonl"])
+def test_two_jobs_cannot_share_a_folder(saved, copy, name):
+    descriptor = os.open(copy / name, os.O_RDONLY)
     fcntl.flock(descriptor, fcntl.LOCK_EX)
-    refused(train_arguments(copy, training__steps=4), "another job")
+    refused(train_arguments(copy, training__steps=4), "another job", name)
     os.close(descriptor)
+    assert contents(copy) == contents(saved)

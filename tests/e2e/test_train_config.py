@@ -151,3 +151,29 @@ def test_every_form_of_the_data_gives_the_same_run(tmp_path):
 def test_bad_data(tmp_path, name, data, words):
     (tmp_path / name).write_bytes(data)
     refused(train_arguments(tmp_path, training__dataset_path=tmp_path / name), name, words)
+
+
+def test_a_text_file_in_a_folder_named_like_json(tmp_path):
+    (tmp_path / "a.json").mkdir()
+    (tmp_path / "a.json/book").write_text("Once upon a time")
+    train(tmp_path, training__dataset_path=tmp_path / "a.json/book", training__max_norm="inf")
+    assert len(metrics(tmp_path)) == 3
+
+
+def test_short_validation_data_is_refused_before_any_step(tmp_path):
+    (tmp_path / "short.txt").write_text("Once upon a time")
+    short = {"validation__enable": True, "validation__dataset_path": tmp_path / "short.txt"}
+    refused(train_arguments(tmp_path, **short), "shorter than one sequence")
+    assert not (tmp_path / "metrics.jsonl").exists()
+
+
+def test_a_trained_model_and_a_configs_tokenizer(tmp_path, shared_data):
+    other = shared_data / "tokenizers/torchtitan"
+    (tmp_path / "job.toml").write_text(f'[model]\nhf_assets_path = "{other}"')
+    own = run("tokenize").stdout
+    assert run("tokenize", "--model", "builtin", "--config", tmp_path / "job.toml").stdout == own
+    assert run("tokenize", "--config", tmp_path / "job.toml").stdout != own
+    job = {"checkpoint__initial_load_path": "builtin", "model__hf_assets_path": other}
+    assert (
+        "is not the tokenizer that builtin came with" in train(tmp_path, status=None, **job).stderr
+    )

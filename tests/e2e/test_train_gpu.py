@@ -65,3 +65,12 @@ def test_fast_mode_follows_the_exact_losses(tmp_path, job):
         [step["loss"] for step in metrics(tmp_path / name)] for name in ("exact", "fast")
     )
     assert fast == pytest.approx(exact, abs=2e-3)
+
+
+def test_cpu_and_gpu_shards_of_a_weight_that_is_staged_in_pieces(tmp_path):
+    shape = write_shape(tmp_path / "config.json", vocab_size=80001, hidden_size=250)
+    job = {"model__flavor": shape, "training__steps": 2, "training__global_batch_size": 4}
+    train(tmp_path / "cpu", checkpoint__last_save_model_only=True, **job)
+    common = train_arguments(tmp_path / "mixed", *EXACT, "--checkpoint.last_save_model_only", **job)
+    run_mixed(*([*common, "--device", kind] for kind in ("cuda", "cpu")), gpus=True)
+    assert contents(tmp_path / "mixed") == contents(tmp_path / "cpu")

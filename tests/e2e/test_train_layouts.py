@@ -130,6 +130,7 @@ def test_planted_faults(tmp_path):
         flags = ["--inject", fault, "--timeout", 2]
         return train(tmp_path, *flags, ranks=3, status=status, checkpoint__enable=False, **settings)
 
+    the_error(inject("seed,rank=2", 1), "initial weights", "on rank 2")
     the_error(inject("flip,rank=1,step=2", 1), "the loss at step 2", "rank 1")
     the_error(inject("nan,rank=2,step=3,op=model.layers.1.mlp.up_proj", 3), "step 3", "not finite")
     the_error(inject("nan,rank=0,step=1,op=grad.model.embed_tokens.weight", 3), "grad_norm")
