@@ -160,13 +160,41 @@ static bool write_script(const Case *c, Rerun rerun, Error *error) {
     return true;
 }
 
-// These are single numbers or digests of many tensors, so they have no elements to show.
+static bool sides_with_a_rank(const Comparison *comparison) {
+    bool any = false;
+    for (int rank = 0; rank < comparison->folders[SUBJECT].world_size; rank++)
+        any |= comparison_subject(comparison, rank)->value &&
+               !comparison_subject(comparison, rank)->odd;
+    return any && comparison->has_majority;
+}
+
+// Two ranks cannot outvote each other. A run on the reference kernels decides, provided that it has
+// their bits up to that record, and there those of one of them.
+static bool break_tie(Case *c, Rerun *rerun, Error *error) {
+    const Step *step = rerun->result->step;
+    bool repeatable =
+        c->bench->test->compares_runs || launch_flag(step, c->bad->variation, "--seed");
+    if (c->good || rerun->result->comparison.has_majority || step->kind == STEP_RUN || !repeatable)
+        return true;
+    Run *reference;
+    TRY(ALLOC(c->bench->arena, reference, 1, error));
+    *reference = (Run){"reference", c->bad->ranks, c->bad->variation, .as_reference = true};
+    Case refereed = *c;
+    refereed.good = reference;
+    Rerun second;
+    TRY(run_again(&refereed, "tie", NULL, &second, error));
+    if (second.result && sides_with_a_rank(&second.result->comparison) &&
+        comparison_same_place(&second.result->comparison, &rerun->result->comparison)) {
+        *c = refereed;
+        *rerun = second;
+    }
+    return true;
+}
+
+// A token and a digest of many tensors have no elements to show.
 static bool has_elements(const Comparison *comparison) {
-    static const char *const plain[] = {"token", "loss", "val_loss", "grad_norm", "weights", NULL};
-    for (const char *const *name = plain; *name; name++)
-        if (text_is(comparison->name, *name))
-            return false;
-    return comparison_subject(comparison, 0)->file->op_level;
+    return !text_is(comparison->name, "token") && !text_is(comparison->name, "weights") &&
+           comparison_subject(comparison, 0)->file->op_level;
 }
 
 static bool find_element(const Case *c, const Comparison *operation, Error *error) {
@@ -207,6 +235,7 @@ bool diagnose(const Workbench *bench, TestResult *result, Error *error) {
     diagnosis->intermittent = !step_differs(rerun.result);
     if (diagnosis->intermittent)
         return true;
+    TRY(break_tie(&c, &rerun, error));
     diagnosis->rerun = rerun.result;
     return write_script(&c, rerun, error) && (!has_elements(&rerun.result->comparison) ||
                                               find_element(&c, &rerun.result->comparison, error));

@@ -118,6 +118,8 @@ static bool search(Arena *arena, const Comparison *comparison, WrongElement *fir
         TRY(read_pieces(arena, comparison, &comparison->witnesses[i], list, error));
     const Piece *pieces = (const Piece *)list->data;
     size_t count = list->size / sizeof *pieces;
+    const Witness *last_wrong = NULL; // a rank's pieces are next to each other
+    int wrong_ranks = 0;
     for (size_t i = 0; i < count; i++)
         for (size_t j = 0; j < count; j++) {
             const Piece *suspect = &pieces[i], *sound = &pieces[j];
@@ -129,7 +131,12 @@ static bool search(Arena *arena, const Comparison *comparison, WrongElement *fir
             wrong.expected.trace = comparison->sources[sound->witness->side].label;
             if (comes_first(&wrong, first))
                 *first = wrong;
+            if (wrong.finding == ELEMENTS_DIFFER && suspect->witness != last_wrong) {
+                last_wrong = suspect->witness;
+                wrong_ranks++;
+            }
         }
+    first->wrong_ranks = comparison->has_majority ? wrong_ranks : 0;
     return true;
 }
 

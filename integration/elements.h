@@ -21,6 +21,7 @@ typedef struct {
     ElementValue found, expected;
     int64_t ulps;               // -1 if either is NaN
     size_t differing, compared; // of the elements that both those ranks computed
+    int wrong_ranks;            // how many computed a wrong element; 0 if no value has a majority
 } WrongElement;
 
 // Holds what the odd ranks computed against what the others did. For a sharded operation every

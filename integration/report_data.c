@@ -75,6 +75,7 @@ static void write_element_value(Buffer *out, const char *key, const ElementValue
 static void write_element(Buffer *out, const WrongElement *element) {
     buffer_printf(out, ",\n   \"element\": {\"row\": %d, \"col\": %d, \"differing\": %zu",
                   element->row, element->col, element->differing);
+    buffer_printf(out, ", \"wrong_ranks\": %d", element->wrong_ranks);
     write_member(out, "dtype", element->format == FORMAT_F32 ? "f32" : "bf16");
     if (element->ulps >= 0)
         buffer_printf(out, ", \"ulps\": %" PRId64, element->ulps);

@@ -10,13 +10,16 @@ const char *const outcome_names[] = {"PASS", "XFAIL", "SKIP", "FAIL", "ERROR"};
 // The element's rank is the better answer: every rank holds a wrong shard once it is gathered.
 static void write_operation(Buffer *out, const Diagnosis *diagnosis) {
     const Comparison *operation = &diagnosis->rerun->comparison;
-    if (diagnosis->element.finding != ELEMENTS_DIFFER) {
+    int others = diagnosis->element.wrong_ranks - 1;
+    if (others < 0) {
         comparison_write_headline(out, operation);
         return;
     }
     escape_line(out, operation->name);
     buffer_printf(out, " at step %d, seq %d, on rank %d", operation->step, operation->sequence,
                   diagnosis->element.found.rank);
+    if (others > 0)
+        buffer_printf(out, " and %d other%s", others, others == 1 ? "" : "s");
 }
 
 void report_write_summary(Buffer *out, const TestResult *result) {

@@ -336,6 +336,23 @@ def test_the_rerun_without_a_good_run(suite, generates):
     assert "reference kernels do not give the golden either" in suite.printed
 
 
+def test_the_rerun_blames_no_rank_without_cause(suite, generates):
+    def flips(rank, op):
+        return f"--inject=flip,rank={rank},step=4,op={op}"
+
+    text = "".join(case(f"tie{r}", generates(flips(r, "model.layers.0"))) for r in (0, 1))
+    text += case("loss", {"train": [*TRAIN, flips(0, "loss") + ",bit=1"]})
+    text += case("unseeded", {"generate": ["--inject=flip,rank=0"]}, compare="ranks")
+    text += case("everyone", generates("--no-deterministic"), ranks=[1, 3])
+    results = suite(text, status=1)
+    for rank in 0, 1:
+        assert located(results[f"tie{rank}"]) == (4, "model.layers.0", rank)
+    assert (located(results["loss"]), results["loss"]["element"]["ulps"]) == ((4, "loss", 0), 2)
+    assert [r["element"]["wrong_ranks"] for r in results.values()] == [1, 1, 1, 0, 3]
+    assert "traced to ranks 0-1 disagree at" in suite.printed
+    assert "on rank 0 and 2 others\n" in suite.printed
+
+
 def test_the_rerun_of_training(suite):
     op = "grad.model.layers.2.mlp.up_proj.weight"
     first = {"name": "whole", "train": [*TRAIN, "--checkpoint.enable", "--checkpoint.interval=2"]}
