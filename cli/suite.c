@@ -141,12 +141,21 @@ static bool replace_reports(Arena *arena, const char *output, const SuiteResult 
     return true;
 }
 
+// Other programs use this name too, and the user did not ask for the file.
+static bool spare_foreign_results(Arena *arena, const char *output, Error *error) {
+    const char *path = path_join(arena, output, JSON_FILE, error);
+    Text text = {0};
+    TRY(path && (!path_exists(path) || file_read(arena, path, &text, error)));
+    return text.size == 0 || text_starts_with(text, JSON_REPORT_START) || in_the_way(path, error);
+}
+
 static bool open_output(Arena *arena, OptionList operands, const char **output, Error *error) {
     if (operands.count != 1)
         return BAD_INPUT(error, "suite takes one output folder, not %d", operands.count);
     return folder_create(operands.uses[0].value, error) &&
            path_resolve(arena, operands.uses[0].value, output, error) &&
-           folder_lock(arena, *output, error) && replace_reports(arena, *output, NULL, error);
+           folder_lock(arena, *output, error) && spare_foreign_results(arena, *output, error) &&
+           replace_reports(arena, *output, NULL, error);
 }
 
 static bool conclude(const Display *display, const char *output, const SuiteResult *result,

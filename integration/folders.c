@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MARK ".lockstep-output"
@@ -32,16 +33,21 @@ bool folder_empty(const char *path, Error *error) {
            BAD_INPUT(error, "cannot empty %s: %s", path, strerror(errno));
 }
 
+bool in_the_way(const char *path, Error *error) {
+    return BAD_INPUT(
+        error, "%s is in the way, and no suite made it; move it or choose another output folder",
+        path);
+}
+
 bool folder_renew(const char *path, Error *error) {
     char mark[PATH_MAX + sizeof MARK];
     snprintf(mark, sizeof mark, "%s/" MARK, path);
-    if (path_exists(mark))
+    // Behind a link nothing would be removed, and old traces would pass for new ones.
+    struct stat status;
+    if (path_exists(mark) && lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
         return folder_empty(path, error);
     if (rmdir(path) != 0 && errno != ENOENT)
-        return BAD_INPUT(error,
-                         "%s is in the way, and no suite made it; move it or choose another "
-                         "output folder",
-                         path);
+        return in_the_way(path, error);
     return file_replace(mark, text_of(""), error);
 }
 

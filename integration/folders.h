@@ -9,6 +9,9 @@ bool path_resolve(Arena *arena, const char *path, const char **resolved, Error *
 // Removes all that is in a folder, following no link.
 bool folder_empty(const char *path, Error *error);
 
+// The error for something that the runner would have to remove and did not make.
+bool in_the_way(const char *path, Error *error);
+
 // Leaves an empty folder that is marked as the runner's. What is there already is removed only if
 // it bears that mark.
 bool folder_renew(const char *path, Error *error);

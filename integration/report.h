@@ -18,6 +18,7 @@ void report_write_findings(Buffer *out, const TestResult *result);
 void report_write_totals(Buffer *out, const SuiteResult *suite);
 
 void report_write_junit(Buffer *out, const SuiteResult *suite);
+#define JSON_REPORT_START "{\"format\": 1, \"suite\": "
 void report_write_json(Buffer *out, const SuiteResult *suite);
 void report_write_html(Buffer *out, const SuiteResult *suite);
 

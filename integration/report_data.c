@@ -107,8 +107,8 @@ static void write_test(Buffer *out, const TestResult *result) {
 }
 
 void report_write_json(Buffer *out, const SuiteResult *suite) {
-    buffer_printf(out, "{\"format\": 1");
-    write_member(out, "suite", suite->name);
+    buffer_printf(out, JSON_REPORT_START);
+    json_write_string(out, text_of(suite->name));
     buffer_printf(out, ", \"seconds\": %.3f, \"tests\": [", suite->seconds);
     for (int i = 0; i < suite->test_count; i++) {
         buffer_printf(out, "%s", i ? "," : "");

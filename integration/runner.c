@@ -172,6 +172,20 @@ static bool run_test(Arena *arena, const RunnerOptions *options, Machine *machin
     return run_and_judge(&bench, options, updates, result, error);
 }
 
+static bool spare_goldens(Arena *arena, const Suite *suite, const char *folder, Error *error) {
+    size_t size = strlen(folder);
+    for (const Test *test = suite->tests; test < suite->tests + suite->test_count; test++) {
+        const char *golden = test->golden;
+        TRY(!golden || !path_exists(golden) || path_resolve(arena, golden, &golden, error));
+        if (golden && strncmp(golden, folder, size) == 0 && strchr("/", golden[size]))
+            return BAD_INPUT(error,
+                             "the golden %s lies in %s, which the suite empties; move it or choose "
+                             "another output folder",
+                             golden, folder);
+    }
+    return true;
+}
+
 // Done for all tests first, so that nothing stale is left to be taken for this run's.
 static bool prepare(Arena *arena, const Suite *suite, const char *output_folder,
                     SuiteResult *result, Error *error) {
@@ -183,7 +197,8 @@ static bool prepare(Arena *arena, const Suite *suite, const char *output_folder,
     for (int i = 0; i < suite->test_count; i++) {
         const Test *test = &suite->tests[i];
         result->tests[i] = (TestResult){test, path_join(arena, output_folder, test->label, error)};
-        TRY(result->tests[i].folder && folder_renew(result->tests[i].folder, error));
+        const char *folder = result->tests[i].folder;
+        TRY(folder && spare_goldens(arena, suite, folder, error) && folder_renew(folder, error));
     }
     return true;
 }

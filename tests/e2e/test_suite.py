@@ -209,6 +209,27 @@ def test_only_its_own_output_is_removed(suite, tmp_path):
     assert not (suite.out / "junit.xml").exists()
 
 
+def test_it_spares_what_lies_in_the_output_folder(suite):
+    suite(GOOD)
+    trace = suite.out / "good/ranks-2/1-run"
+    refused(suite.command(case("good", writes("a"), golden=str(trace))), "the suite empties")
+    refused(suite.command(case("t", writes("a"), golden="out/t"), "--update-golden"), "empties")
+    (suite.out / "link").symlink_to("good")
+    refused(suite.command(case("link", writes("a"))), "link is in the way")
+    assert read_trace(trace)
+    (suite.out / "results.json").write_text('{"responses": []}')
+    refused(suite.command(GOOD), "results.json is in the way")
+    assert (suite.out / "results.json").read_text() == '{"responses": []}'
+
+
+def test_updating_a_golden_forgets_a_step_that_stopped_tracing(suite):
+    suite(case("t", writes("a"), writes("a"), golden="g"), "--update-golden")
+    quieter = case("t", {"run": ["true"]}, writes("a"), golden="g")
+    suite(quieter, status=1)
+    suite(quieter, "--update-golden")
+    suite(quieter)
+
+
 def test_goldens(suite, tmp_path):
     def text(token, **keys):
         return case("t", writes(token, token), golden="golden/t", **keys)
