@@ -36,7 +36,8 @@ static bool store(Arena *arena, RankFile *file, const char *folder, Error *error
     TRY(rank_file_read(file, copy_record, out, error));
     buffer_printf(out, "{\"end\": true}\n");
     const char *path = path_join(arena, folder, "rank-0.jsonl", error);
-    return path && buffer_check(out, error) && remove_ranks(arena, folder, 1, error) && file_replace(path, buffer_text(out), error);
+    return path && buffer_check(out, error) && remove_ranks(arena, folder, 1, error) &&
+           file_replace(path, buffer_text(out), error);
 }
 
 // A stored trace would go on demanding one of a step that no longer writes any.

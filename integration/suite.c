@@ -254,15 +254,19 @@ static bool check_variations_are_used(const Test *test, Error *error) {
     return used || BAD_INPUT(error, "no step takes vary; put {vary} in a run step's command");
 }
 
-static bool check_label(const Suite *suite, const Test *test, Error *error) {
+// Names that differ only in what a label leaves out are told apart by the test's number.
+static bool settle_label(Arena *arena, const Suite *suite, Test *test, Error *error) {
     static const char *const taken[] = {JUNIT_FILE, HTML_FILE, JSON_FILE, BUILT_IN_FOLDER, NULL};
     if (index_in(taken, text_of(test->label), &(Nearest){text_of("")}) >= 0 ||
         strcmp(test->name, "all") == 0)
         return BAD_INPUT(error, "that name is reserved");
-    for (const Test *other = suite->tests; other < test; other++)
+    for (const Test *other = suite->tests; other < test; other++) {
+        if (strcmp(other->name, test->name) == 0)
+            return BAD_INPUT(error, "an earlier test has the same name");
         if (strcmp(other->label, test->label) == 0)
-            return BAD_INPUT(error, "an earlier test, '%s', has the same name or folder",
-                             other->name);
+            TRY(test->label =
+                    arena_printf(arena, error, "%s@%td", test->label, test - suite->tests + 1));
+    }
     return true;
 }
 
@@ -274,7 +278,7 @@ static bool read_test(Arena *arena, const Value *table, const Suite *suite, Test
     if (!test->name)
         return BAD_INPUT(error, "name is missing");
     return make_label(arena, "", test->name, &test->label, error) &&
-           check_label(suite, test, error) &&
+           settle_label(arena, suite, test, error) &&
            field_string(table, "description", &test->description, error) &&
            field_int(table, "repeat", 1, MOST_REPEATS, &test->repeats, error) &&
            read_ranks(arena, value_find(table, "ranks"), test, error) &&

@@ -54,6 +54,16 @@ static size_t count_records(const TestResult *result, bool *traced_or_waived) {
     return records;
 }
 
+// Not so for a one-rank trace with no other run or golden beside it.
+static bool was_compared(const TestResult *result, int step) {
+    bool compared = false;
+    for (int i = 0; i < result->run_count; i++)
+        compared |= result->runs[i].steps[step].comparison.witness_count > 1;
+    for (int i = 0; i < result->test->step_count; i++)
+        compared |= result->test->steps[i].same_as == step;
+    return compared;
+}
+
 static Outcome judge_agreement(const TestResult *result, Buffer *out) {
     const Test *test = result->test;
     bool traced_or_waived;
@@ -73,6 +83,9 @@ static Outcome judge_agreement(const TestResult *result, Buffer *out) {
         const StepResult *step = &result->runs[0].steps[i];
         if (!step->traced && step->step->trace != TRACE_IGNORED)
             buffer_printf(out, "; %s wrote no trace", step->step->label);
+        if (step->traced && !was_compared(result, i))
+            buffer_printf(out, "; %s has one rank and was compared with nothing",
+                          step->step->label);
     }
     return OUTCOME_PASS;
 }

@@ -70,6 +70,7 @@ CUT_OFF = {"run": f"{SHELL_WRITER} a a; sed -i '$d' $LOCKSTEP_TRACE/rank-1.jsonl
 FIRST_RUN_IS_ODD = {"run": f"{SHELL_WRITER} $(({{ranks}} > 1))"}
 VERDICTS = [
     ("PASS", "1 run, 24 records", [writes("a", "a")], {}),
+    ("PASS", "compared with nothing", [writes("a")], {"ranks": [2, 3], "compare": "ranks"}),
     ("FAIL", "rank 2 differs at step 3", [writes("a", "a", "b")], {}),
     ("FAIL", "of ranks-3/1-run differs", [writes("{ranks}")], {"ranks": [1, 3]}),
     ("FAIL", "of ranks-1/1-run differs", [FIRST_RUN_IS_ODD], {"ranks": [1, 3, 8]}),
@@ -177,6 +178,13 @@ def test_exit_codes(suite, text, flags, plain, bisecting):
 )
 def test_a_bad_suite_is_refused_before_anything_runs(suite, text, words):
     refused(suite.command(text), "suite.toml", *words)
+
+
+def test_names_that_make_the_same_folder_name(suite):
+    names = ["学习", "生成", "a b", "a/b", "a_b"]
+    results = suite("".join(case(name, writes("a"), ranks=[1, 2]) for name in names))
+    assert {results[name]["message"] for name in names} == {"2 runs, 24 records"}
+    assert len(list(suite.out.glob("*/ranks-1"))) == len(names)
 
 
 def test_list(suite):
@@ -357,14 +365,14 @@ def test_the_rerun_without_a_good_run(suite, generates):
     assert "reference kernels do not give the golden either" in suite.printed
 
 
-def test_the_rerun_blames_no_rank_without_cause(suite, generates):
+def test_the_rerun_blames_no_rank_without_cause(suite, generates, tiny):
     def flips(rank, op):
         return f"--inject=flip,rank={rank},step=4,op={op}"
 
     text = "".join(case(f"tie{r}", generates(flips(r, "model.layers.0"))) for r in (0, 1))
     text += case("loss", {"train": [*TRAIN, flips(0, "loss") + ",bit=1"]})
     text += case("unseeded", {"generate": ["--inject=flip,rank=0"]}, compare="ranks")
-    text += case("everyone", generates("--no-deterministic"), ranks=[1, 3])
+    text += case("everyone", {"generate": [f"--model={tiny}", "--seed=1"]}, ranks=[1, 3])
     results = suite(text, status=1)
     for rank in 0, 1:
         assert located(results[f"tie{rank}"]) == (4, "model.layers.0", rank)
