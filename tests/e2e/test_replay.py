@@ -294,3 +294,11 @@ def test_bad_files_and_usage(generated, replay, tmp_path):
     refused(["replay", tmp_path / "absent.json"], "absent.json")
     refused(["replay"], "one result file")
     the_error(run_mixed(*(["replay", path] for path in STORED[:2]), status=1), "the result file")
+
+
+@pytest.mark.parametrize("key", ["model", "tokenizer", "dtype", "seed"])
+def test_a_result_cannot_drive_the_terminal(tmp_path, key):
+    result = generate(*EXACT, "--max-new-tokens=2")
+    result["metadata"][key] = "./\x1b[2J"
+    (tmp_path / "result.json").write_text(json.dumps(result))
+    assert "\x1b" not in refused(["replay", tmp_path / "result.json"], r"\x1b[2J")
