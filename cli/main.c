@@ -1,6 +1,7 @@
 // The program: finds the command, runs it, and turns its outcome into an exit code.
 #include "base/numbers.h"
 #include "cli/command.h"
+#include "integration/escape.h"
 #include "integration/launch.h"
 #include "kernels/arithmetic.h"
 #include "parallel/agreement.h"
@@ -61,11 +62,20 @@ static bool run(Invocation *invocation, int argc, char **argv, Error *error) {
            (invocation->command->run(invocation, error) || invocation->showed_help);
 }
 
+// Messages quote input files, which must not be able to steer the terminal.
 static void print_error(const World *world, const Error *error) {
-    if (error->shared ? world->rank == 0 : world->size == 1)
-        fprintf(stderr, "lockstep: error: %s\n", error->message);
-    else if (!error->shared)
-        fprintf(stderr, "lockstep: error: %s (reported by rank %d)\n", error->message, world->rank);
+    if (error->shared && world->rank != 0)
+        return;
+    Buffer line = {0};
+    for (Text rest = text_of(error->message); rest.size > 0;) {
+        escape_line(&line, text_take_line(&rest));
+        buffer_printf(&line, "%s", rest.size > 0 ? "\n" : "");
+    }
+    if (!error->shared && world->size > 1)
+        buffer_printf(&line, " (reported by rank %d)", world->rank);
+    fprintf(stderr, "lockstep: error: %s\n",
+            line.out_of_memory ? "out of memory" : buffer_text(&line).data);
+    buffer_free(&line);
 }
 
 int main(int argc, char **argv) {

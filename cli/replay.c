@@ -2,10 +2,7 @@
 #include "integration/replay.h"
 #include "base/numbers.h"
 #include "cli/inference.h"
-#include "integration/escape.h"
 #include "parallel/agreement.h"
-
-#include <stdio.h>
 
 static bool result_decides(const Option *option) {
     static const char *const names[] = {"config", "seed", "deterministic", "arithmetic", "dtype"};
@@ -76,7 +73,7 @@ static bool print_verdict(Invocation *invocation, const Engine *engine, Error *e
     return true;
 }
 
-static bool replay(Invocation *invocation, Error *error) {
+static bool run_replay(Invocation *invocation, Error *error) {
     World *world = invocation->world;
     Inference inference = inference_defaults();
     OptionGroup groups[] = {{"Where the model is here (default: where the result says)",
@@ -97,20 +94,6 @@ static bool replay(Invocation *invocation, Error *error) {
            inference_run(&inference, (Listener){0}, error) &&
            world_settle(world, replay_check_responses(&stored, &inference.engine, error), error) &&
            print_verdict(invocation, &inference.engine, error);
-}
-
-// A result comes from elsewhere, and messages quote it.
-static bool run_replay(Invocation *invocation, Error *error) {
-    if (replay(invocation, error))
-        return true;
-    Buffer safe = {0};
-    for (Text rest = text_of(error->message); rest.size > 0;) {
-        escape_line(&safe, text_take_line(&rest));
-        buffer_printf(&safe, "%s", rest.size > 0 ? "\n" : "");
-    }
-    snprintf(error->message, sizeof error->message, "%s", buffer_text(&safe).data);
-    buffer_free(&safe);
-    return false;
 }
 
 const Command replay_command = {

@@ -107,7 +107,7 @@ bool job_config_check_foreign(const JobConfig *config, Notices notices, Error *e
         for (int i = 0; i < config->foreign.count; i++)
             if (config->foreign.uses[i].name == option->name)
                 value = config->foreign.uses[i].value;
-        if (value && option->choices)
+        if (value && option->choices && option->choices[0])
             accepted = check_harmless(option, value, error);
         else if (value)
             buffer_printf(&ignored, "%s%s", ignored.size ? ", " : "", option->name);

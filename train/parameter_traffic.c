@@ -50,7 +50,7 @@ static bool transpose(Parameters *parameters, const Parameter *p, Tensor slot, E
     Range mine = model_part(model, rows);
     Tensor owned = tensor_rows(slot, range_size(mine) > 0 ? mine.begin - p->slot.rows.begin : 0,
                                range_size(mine));
-    size_t row_bytes = largest_part(cols) * format_size(slot.format);
+    size_t row_bytes = MAX(largest_part(cols) * format_size(slot.format), 1);
     int most = largest_part(rows);
     int step = group->size == 1
                    ? most

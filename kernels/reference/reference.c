@@ -3,16 +3,40 @@
 #include "base/numbers.h"
 #include "kernels/backends.h"
 
-float reference_dot(float total, Strand w, Strand x, int count) {
+ARITHMETIC float add_term(float chain, Strand w, Strand x, size_t i) {
+    return fmaf(load_element(w.data, w.format, i * w.step),
+                load_element(x.data, x.format, i * x.step), chain);
+}
+
+ARITHMETIC float dot(float total, Strand w, Strand x, int count) {
     for (int block = 0; block < count; block += DOT_BLOCK) {
         float chain = 0;
-        for (int even = block; even < MIN(block + DOT_BLOCK, count); even += 2)
-            for (int i = MIN(even + 1, count - 1); i >= even; i--) // odd before even
-                chain = fmaf(load_element(w.data, w.format, i * w.step),
-                             load_element(x.data, x.format, i * x.step), chain);
-        total += chain;
+        int even = block, end = MIN(block + DOT_BLOCK, count);
+        for (; even + 1 < end; even += 2)
+            chain = add_term(add_term(chain, w, x, even + 1), w, x, even); // odd before even
+        total += even < end ? add_term(chain, w, x, even) : chain;
     }
     return total;
+}
+
+#ifdef __x86_64__
+// The same code, several times quicker: fmaf is an instruction, and the usual formats are
+// constants.
+__attribute__((target("fma"))) static float dot_with_fma(float total, Strand w, Strand x,
+                                                         int count) {
+    if (w.format == FORMAT_BF16 && x.format == FORMAT_BF16)
+        return dot(total, (Strand){w.data, FORMAT_BF16, w.step},
+                   (Strand){x.data, FORMAT_BF16, x.step}, count);
+    return dot(total, w, x, count);
+}
+#endif
+
+float reference_dot(float total, Strand w, Strand x, int count) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("fma"))
+        return dot_with_fma(total, w, x, count);
+#endif
+    return dot(total, w, x, count);
 }
 
 float reference_sum(const float *values, int count) {

@@ -65,7 +65,7 @@ def test_the_statistics_are_numpys(ours, against):
     mine = np.float32(column(ours, "logprobs"))
     noise = np.random.default_rng(0).normal(0, 0.3, mine.shape)
     noise[0, :7] = noise[1, :2] = 0
-    theirs = np.float32(mine + noise)
+    theirs = np.float32(np.minimum(mine + noise, 0))
     changed = [e | {"logprobs": row.tolist()} for e, row in zip(entries(ours), theirs, strict=True)]
     report, done = against(changed, ranks=2)
     log_ratio = np.float64(mine) - theirs

@@ -231,7 +231,9 @@ def test_each_position_draws_for_itself(generated, replay):
     other = generate("--deterministic", "--seed=43", "--max-new-tokens=9")["responses"][0]
     keys = ["output_ids", "output_text", "logprobs", "logits_digest", "residual_digest"]
     result = changed(generated, "responses", 0, to=lambda x: x | {key: other[key] for key in keys})
-    the_error(replay(result, status=1), f"step {len(other['input_ids'])}: the token")
+    pairs = zip(other["output_ids"], generated["responses"][0]["output_ids"], strict=False)
+    first = [theirs == ours for theirs, ours in pairs].index(False)
+    the_error(replay(result, status=1), f"step {len(other['input_ids']) + first}: the token")
 
 
 def test_endings(tmp_path, replay):
