@@ -35,9 +35,11 @@ static bool gather_slot(const Parameters *parameters, const Parameter *p, Tensor
 }
 
 static int largest_part(Split split) {
-    int largest = 0;
-    for (int part = 0; part < split.parts; part++)
-        largest = MAX(largest, range_size(split_range(split, part)));
+    int largest = 1;
+    for (int part = 0; part < split.parts; part++) {
+        int size = range_size(split_range(split, part));
+        largest = MAX(largest, size);
+    }
     return largest;
 }
 
@@ -50,7 +52,7 @@ static bool transpose(Parameters *parameters, const Parameter *p, Tensor slot, E
     Range mine = model_part(model, rows);
     Tensor owned = tensor_rows(slot, range_size(mine) > 0 ? mine.begin - p->slot.rows.begin : 0,
                                range_size(mine));
-    size_t row_bytes = MAX(largest_part(cols) * format_size(slot.format), 1);
+    size_t row_bytes = largest_part(cols) * format_size(slot.format);
     int most = largest_part(rows);
     int step = group->size == 1
                    ? most
