@@ -31,6 +31,11 @@ static bool refuse_by_ending(const char *path, const char *name, Error *error) {
     return true;
 }
 
+static bool refuse_series(const char *path, const char *name, Error *error) {
+    return !text_starts_with(text_of(name), "step-") ||
+           BAD_INPUT(error, "%s holds a job's checkpoints; name one of its step-N folders", path);
+}
+
 bool checkpoint_refuse_foreign(const char *path, Error *error) {
     if (!path_is_folder(path))
         return refuse_by_ending(path, path, error) &&
@@ -44,7 +49,8 @@ bool checkpoint_refuse_foreign(const char *path, Error *error) {
     bool has_safetensors = false, has_foreign = false;
     for (const struct dirent *entry; (entry = readdir(folder));) {
         has_safetensors |= strstr(entry->d_name, ".safetensors") != NULL;
-        has_foreign |= !refuse_by_ending(path, entry->d_name, error);
+        has_foreign |= !refuse_by_ending(path, entry->d_name, error) ||
+                       !refuse_series(path, entry->d_name, error);
     }
     closedir(folder);
     return has_safetensors || !has_foreign;

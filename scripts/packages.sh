@@ -18,6 +18,7 @@ declare -A package_groups=(
         libutf8proc-dev pkg-config --exists libutf8proc
         libxxhash-dev pkg-config --exists libxxhash'
     [test]='clang has_command clang
+        iproute2 has_command ip
         libcmocka-dev pkg-config --exists cmocka'
     [python]='python3-venv python3 -m ensurepip --version'
     [lint]='clang-format has_command clang-format

@@ -114,6 +114,10 @@ def test_a_whole_checkpoint_as_the_initial_one(saved, tmp_path):
     assert metrics(tmp_path / "weights")[0]["loss"] < metrics(saved)[0]["loss"]
 
 
+def test_the_folder_of_all_checkpoints_is_no_model(saved):
+    refused(["generate", "--model", saved / "checkpoint"], "one of its step-N folders")
+
+
 def test_keep_latest_k(tmp_path):
     train(tmp_path, training__steps=5, checkpoint__interval=1, checkpoint__keep_latest_k=2)
     assert saved_steps(tmp_path) == ["step-4", "step-5"]
