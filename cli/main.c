@@ -90,10 +90,13 @@ int main(int argc, char **argv) {
     invocation.notices = (Notices){print_notice, &invocation};
     bool succeeded =
         world_join(&world_arena, &world, &error) && run(&invocation, argc, argv, &error);
-    if (!succeeded)
+    if (!succeeded) {
         print_error(&world, &error);
+        fflush(NULL); // the trace, above all
+        world_abandon_if_alone(&world, &error);
+    }
     arena_release(&arena);
-    world_leave(&world, succeeded ? NULL : &error);
+    world_leave(&world);
     arena_release(&world_arena);
     return succeeded ? 0 : (int)error.status;
 }

@@ -5,6 +5,7 @@
 #include "parallel/transport.h"
 
 #define LONGEST_MESSAGE ((size_t)1 << 30)
+enum { MOST_QUEUED = 32 };
 
 static bool moves_device_memory(const Group *group) {
     return group->device->kind == DEVICE_CPU || group->data != group->host;
@@ -33,6 +34,12 @@ bool group_finish(Group *group, Error *error) {
     }
 }
 
+// Behind a stalled NCCL peer the GPU's queue would fill, and a launch then blocks with no deadline.
+static bool limit_queue(Group *group, Error *error) {
+    return group->choice != TRANSPORT_NCCL || ++group->collectives % MOST_QUEUED != 0 ||
+           group_finish(group, error);
+}
+
 // Copies a tensor to where the transport can move it.
 static bool stage(Group *group, Tensor staged, Tensor tensor, Error *error) {
     group->device->copy(group->device, staged, tensor);
@@ -48,6 +55,7 @@ static Tensor staged_part(const Group *group, Tensor tensor, Range columns) {
 bool group_gather_columns(Group *group, Tensor tensor, Split columns, Error *error) {
     if (group->size == 1 || tensor.rows == 0)
         return true;
+    TRY(limit_queue(group, error));
     for (int rank = 0; rank < group->size; rank++)
         group->offsets[rank + 1] =
             (size_t)split_range(columns, rank).end * tensor.rows * format_size(tensor.format);
@@ -80,6 +88,7 @@ static bool gather_window(Group *group, Tensor tensor, Split rows, size_t start,
         group->offsets[rank + 1] = MIN(MAX(end, start) - start, bytes);
     }
     char *window = (char *)tensor.data + start;
+    TRY(limit_queue(group, error));
     if (moves_device_memory(group))
         return group->data->all_gather(group->data, window, group->offsets, error);
     Tensor staged = tensor_dense(group->staging, FORMAT_BF16, 1, (int)(bytes / 2));
@@ -131,6 +140,7 @@ bool group_exchange(Group *group, const Tensor *sent, Tensor *received, size_t b
     }
     if (group->size == 1)
         return true;
+    TRY(limit_queue(group, error));
     if (moves_device_memory(group))
         return group->data->exchange(group->data, inbox, outbox, block_bytes, error);
     TRY(group_finish(group, error) &&
@@ -142,6 +152,7 @@ bool group_exchange(Group *group, const Tensor *sent, Tensor *received, size_t b
 bool group_all_reduce(Group *group, Tensor tensor, Error *error) {
     if (group->size == 1 || tensor.rows == 0)
         return true;
+    TRY(limit_queue(group, error));
     size_t count = (size_t)tensor.rows * (size_t)tensor.cols;
     if (moves_device_memory(group) && (tensor.rows == 1 || tensor.stride == (size_t)tensor.cols))
         return group->data->all_reduce(group->data, tensor.data, count, error);

@@ -23,6 +23,7 @@ typedef struct {
     void *inbox; // in the device's memory
     size_t *offsets;
     uint64_t *words;
+    unsigned collectives; // issued to NCCL
 } Group;
 
 // A group of all the ranks.

@@ -18,13 +18,6 @@ int split_size(Split split) {
     return split.total / split.merge;
 }
 
-int split_owner(Split split, int item) {
-    int part = 0;
-    while (part + 1 < split.parts && split_boundary(split, part + 1) <= item)
-        part++;
-    return part;
-}
-
 ShardPlan shard_plan(ModelShape shape, int ranks, int rank) {
     int size = shape.head_size, group_size = shape.heads / shape.kv_heads;
     ShardPlan plan = {

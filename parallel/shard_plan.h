@@ -19,9 +19,6 @@ Range split_range(Split split, int part);
 // The number of items after merging.
 int split_size(Split split);
 
-// The part that holds an item.
-int split_owner(Split split, int item);
-
 typedef struct {
     int vocabulary, hidden, ffn, heads, kv_heads, head_size;
 } ModelShape;

@@ -63,11 +63,14 @@ void world_set_timeout(World *world, double seconds) {
         world->network->next_heartbeat = 0;
 }
 
-void world_leave(World *world, const Error *error) {
+void world_abandon_if_alone(const World *world, const Error *error) {
+    if (!error->shared && world->size > 1)
+        MPI_Abort(MPI_COMM_WORLD, (int)error->status);
+}
+
+void world_leave(World *world) {
     if (!world->network)
         return;
-    if (error && !error->shared && world->size > 1)
-        MPI_Abort(MPI_COMM_WORLD, (int)error->status);
     if (world->network->last_heard)
         watchdog_listen(world);
     MPI_Finalize();

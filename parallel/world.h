@@ -31,8 +31,11 @@ bool world_join(Arena *arena, World *world, Error *error);
 // The longest wait for a rank that makes no progress.
 void world_set_timeout(World *world, double seconds);
 
-// Ends this rank's part. An `error` that the other ranks do not share ends them all at once.
-void world_leave(World *world, const Error *error);
+// If the other ranks do not share the error, ends them and this process at once. Call it before
+// releasing a GPU's memory, which would wait for any collective that is stuck there.
+void world_abandon_if_alone(const World *world, const Error *error);
+
+void world_leave(World *world);
 
 // Collective: every rank's `bytes`, in rank order. `mine` may lie at its own place in `all`.
 bool world_gather(World *world, const void *mine, size_t bytes, void *all, Error *error);

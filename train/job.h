@@ -50,6 +50,12 @@ bool job_excludes(const JobConfig *config, const char *part);
 // Collective. Takes a job whose config is set to the point where it can step.
 bool job_prepare(Arena *arena, World *world, Notices notices, Job *job, Error *error);
 
+// Parts of job_prepare. The middle two are collective, and the last is rank 0's.
+bool job_plan(Job *job, int ranks, Notices notices, TrainerSetup *setup, Error *error);
+bool job_agree_on_settings(const Job *job, World *world, Error *error);
+bool job_resume(Job *job, Error *error);
+bool job_open_outputs(Arena *arena, Job *job, Error *error);
+
 // Collective. Runs the next step, with its validation if one is due, and checks that ranks agree.
 bool job_step(Job *job, StepMetrics *metrics, Error *error);
 

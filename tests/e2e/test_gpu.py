@@ -17,7 +17,7 @@ from harness import (
     the_error,
     write_requests,
 )
-from tiny_models import WIDE, read_logits, relative_rms, write_model
+from tiny_models import CONFIG, WIDE, read_logits, relative_rms, write_model
 from workloads import DTYPES, GOLDEN, GOLDEN_RUN, golden_part, random_tokens, varied_requests
 
 CUDA = ["--device", "cuda"]
@@ -144,3 +144,13 @@ def test_a_planted_nan_breaks_the_run(short):
     fault = "nan,rank=0,step=4,op=model.layers.0.mlp.act_fn"
     done = run("generate", *short, *CUDA, "--inject", fault, gpus=True, status=3)
     the_error(done, "step 4", "not finite")
+
+
+@pytest.mark.parametrize("transport", ["nccl", "shm"])
+def test_a_stalled_rank_is_named(tmp_path, need_nccl, transport):
+    # A pass of this many layers has more launches than a GPU's queue holds.
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG | {"num_hidden_layers": 150}))
+    flags = ["--model", f"random:{tmp_path}", "--transport", transport, "--timeout", 8]
+    flags += ["--inject", "stall,rank=1,step=4"]
+    done = run("generate", *EXACT, *CUDA, *flags, ranks=2, gpus=True, status=3)
+    the_error(done, "rank 1 (host", "made no progress")

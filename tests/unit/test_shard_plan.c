@@ -28,8 +28,6 @@ static void assert_tiles(Split split, int total) {
         assert_in_range(range_size(range), 0, total / split.parts + 2 * split.unit);
         if (range_size(range) > 0) {
             assert_int_equal(range.begin % split.unit, 0);
-            assert_int_equal(split_owner(split, range.begin), part);
-            assert_int_equal(split_owner(split, range.end - 1), part);
         }
         end = range.end;
     }
