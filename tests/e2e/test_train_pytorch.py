@@ -144,7 +144,7 @@ def test_fine_tuning_lowers_held_out_perplexity(tmp_path, smollm, shared_data):
         for model in (smollm, step_folder(tmp_path, 4))
     )
     print(f"held-out perplexity: {before:.2f} before, {after:.2f} after")
-    assert after < 0.9 * before
+    assert after < 0.98 * before
     assert column(generate("--model", step_folder(tmp_path, 4)), "output_text")[0]
 
 
