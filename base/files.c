@@ -1,6 +1,8 @@
 #include "base/files.h"
 
 #include "base/digest.h"
+#include "base/numbers.h"
+#include "base/progress.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,6 +16,9 @@
 
 // Above any tokenizer or prompt file, and it stops a read of an endless device.
 #define LARGEST_WHOLE_FILE ((size_t)1 << 30)
+
+// Reads, writes and flushes go in pieces, so that a slow disk still shows progress.
+#define PIECE_BYTES ((size_t)16 << 20)
 
 bool path_exists(const char *path) {
     struct stat status;
@@ -78,7 +83,8 @@ bool file_read(Arena *arena, const char *path, Text *contents, Error *error) {
         buffer_reserve(buffer, 1 << 16);
         TRY(buffer_check(buffer, error));
         ssize_t got = read(file->descriptor, buffer->data + buffer->size,
-                           buffer->capacity - buffer->size - 1);
+                           MIN(buffer->capacity - buffer->size - 1, PIECE_BYTES));
+        progress_note();
         if (got == 0)
             break;
         if (got < 0 && errno != EINTR)
@@ -147,8 +153,9 @@ bool file_read_at(const File *file, uint64_t offset, void *bytes, size_t size, E
         return true;
     }
     for (size_t done = 0; done < size;) {
-        ssize_t got =
-            pread(file->descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
+        ssize_t got = pread(file->descriptor, (char *)bytes + done, MIN(size - done, PIECE_BYTES),
+                            (off_t)(offset + done));
+        progress_note();
         if (got == 0 || (got < 0 && errno != EINTR))
             return BROKEN(error, "cannot read %s: %s", file->path,
                           got == 0 ? "it became shorter" : strerror(errno));
@@ -160,8 +167,9 @@ bool file_read_at(const File *file, uint64_t offset, void *bytes, size_t size, E
 bool file_write_at(const File *file, uint64_t offset, const void *bytes, size_t size,
                    Error *error) {
     for (size_t done = 0; done < size;) {
-        ssize_t put = pwrite(file->descriptor, (const char *)bytes + done, size - done,
-                             (off_t)(offset + done));
+        ssize_t put = pwrite(file->descriptor, (const char *)bytes + done,
+                             MIN(size - done, PIECE_BYTES), (off_t)(offset + done));
+        progress_note();
         if (put < 0 && errno != EINTR)
             return BROKEN(error, "cannot write %s: %s", file->path, strerror(errno));
         done += put > 0 ? (size_t)put : 0;
@@ -174,8 +182,25 @@ bool file_lock(const File *file, Error *error) {
            BAD_INPUT(error, "another job is writing to %s", file->path);
 }
 
+// Only fsync makes the file safe; the pieces leave it little to do.
+static bool flush(int descriptor) {
+    const unsigned and_wait =
+        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    struct stat status;
+    TRY(fstat(descriptor, &status) == 0);
+    for (off_t start = 0; start + (off_t)PIECE_BYTES < status.st_size; start += PIECE_BYTES) {
+        // The disk's failure is reported once, so fsync would not repeat it.
+        TRY(sync_file_range(descriptor, start, PIECE_BYTES, and_wait) == 0 || errno == ENOSYS ||
+            errno == EOPNOTSUPP || errno == ESPIPE || errno == EINVAL);
+        progress_note();
+    }
+    TRY(fsync(descriptor) == 0);
+    progress_note();
+    return true;
+}
+
 bool file_sync(const File *file, Error *error) {
-    return fsync(file->descriptor) == 0 ||
+    return flush(file->descriptor) ||
            BROKEN(error, "cannot write %s: %s", file->path, strerror(errno));
 }
 
@@ -256,7 +281,7 @@ bool draft_read_at(Draft *draft, uint64_t offset, void *bytes, size_t size, Erro
 
 bool draft_commit(Draft *draft, uint64_t size, Error *error) {
     int descriptor = draft->file.descriptor;
-    if (ftruncate(descriptor, (off_t)size) != 0 || fsync(descriptor) != 0 || !give_name(draft) ||
+    if (ftruncate(descriptor, (off_t)size) != 0 || !flush(descriptor) || !give_name(draft) ||
         rename(draft->temporary_path, draft->file.path) != 0)
         return BROKEN(error, "cannot write %s: %s", draft->file.path, strerror(errno));
     draft->has_name = false;

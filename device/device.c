@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "base/progress.h"
 
 #include <sched.h>
 
@@ -28,6 +29,7 @@ bool device_finish(Device *device, double timeout_seconds, Error *error) {
             return true;
         if (clock_seconds() > deadline)
             return BROKEN(error, "%s finished no work in %g s", device->name, timeout_seconds);
+        progress_note(); // if the device has stalled, this rank says so itself
         sched_yield();
     }
 }

@@ -3,6 +3,7 @@
 #include "device/threads.h"
 
 #include "base/clock.h"
+#include "base/progress.h"
 
 #include <linux/futex.h>
 #include <pthread.h>
@@ -60,6 +61,7 @@ static void run_unclaimed(Threads *threads, int thread) {
         if (!atomic_compare_exchange_weak(&threads->unclaimed.value, &left, left - 1))
             continue;
         threads->task(threads->context, threads->task_count - left, thread);
+        progress_note();
         if (--threads->unfinished.value == 0)
             wake(&threads->unfinished, 1);
         left = threads->unclaimed.value;
@@ -105,8 +107,10 @@ int threads_count(const Threads *threads) {
 
 void threads_run(Threads *threads, int task_count, Task task, const void *context) {
     if (threads->count == 1 || task_count <= 1) {
-        for (int index = 0; index < task_count; index++)
+        for (int index = 0; index < task_count; index++) {
             task(context, index, 0);
+            progress_note();
+        }
         return;
     }
     threads->task = task;

@@ -1,6 +1,7 @@
 // How the stages of encoding hand text on to each other.
 #pragma once
 
+#include "base/progress.h"
 #include "base/text.h"
 
 #include <stdint.h>
@@ -12,6 +13,7 @@ typedef struct {
 } Sink;
 
 static inline bool sink_take(Sink sink, Text text, bool opening, Error *error) {
+    progress_note();
     return text.size == 0 || sink.take(sink.context, text, opening, error);
 }
 

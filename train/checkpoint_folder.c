@@ -1,5 +1,7 @@
 #include "train/checkpoint_folder.h"
 
+#include "base/progress.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -70,6 +72,7 @@ bool checkpoints_lock(Arena *arena, const char *folder, Error *error) {
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
     (void)status, (void)type, (void)walk;
+    progress_note();
     return remove(path);
 }
 

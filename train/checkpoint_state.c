@@ -3,9 +3,6 @@
 #include "base/digest.h"
 #include "model/job_config.h"
 
-// One flush of a whole large file would look like a stall to the other ranks.
-#define SYNC_BYTES ((size_t)256 << 20)
-
 // Each holds one tensor for each weight, under the weight's name.
 static const char *const state_files[] = {
     [STATE_WEIGHTS] = WEIGHTS_NAME,
@@ -39,7 +36,6 @@ typedef struct {
     const char *name;
     uint64_t offset; // of the tensor
     Format format;
-    size_t unsynced_bytes;
 } Destination;
 
 // Converts in place, and says whether all that is stored is finite.
@@ -63,13 +59,8 @@ static bool write_rows(void *context, Tensor piece, int first_row, Error *error)
     size_t count = (size_t)piece.rows * piece.cols, size = format_size(to->format);
     if (!convert(piece.data, count, to->format))
         return BROKEN(error, "%s is not finite as %s", to->name, torch_dtype_names[to->format]);
-    TRY(file_write_at(to->file, to->offset + (uint64_t)first_row * piece.cols * size, piece.data,
-                      count * size, error));
-    to->unsynced_bytes += count * size;
-    if (to->unsynced_bytes < SYNC_BYTES)
-        return true;
-    to->unsynced_bytes = 0;
-    return file_sync(to->file, error);
+    return file_write_at(to->file, to->offset + (uint64_t)first_row * piece.cols * size, piece.data,
+                         count * size, error);
 }
 
 static bool write_tensors(const Save *save, const File *file, StateKind kind,

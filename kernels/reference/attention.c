@@ -87,7 +87,7 @@ void reference_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, T
                                 KvPages cache, Heads heads, const Row *rows, int longest) {
     (void)longest;
     float *output = ((ReferenceWorkspace *)k->workspace)->head;
-    for (int r = 0; r < out.rows; r++)
+    for (int r = 0; r < out.rows; r++, progress_note())
         for (int head = 0; head < heads.query_count; head++) {
             float log_sum = attend(output, tensor_at(queries, r, head * heads.size), cache, heads,
                                    rows[r], (heads.group_offset + head) / heads.group_size);

@@ -15,7 +15,7 @@ static Tensor slice(Tensor tensor, int sequence, int length, int head, int size)
 
 // Adds to each row of `out` the dot products of one strand of weights with the columns of `x`.
 static void accumulate(Tensor out, Tensor weights, bool transposed, Tensor x) {
-    for (int row = 0; row < out.rows; row++)
+    for (int row = 0; row < out.rows; row++, progress_note())
         for (int col = 0; col < out.cols; col++)
             set(out, row, col,
                 reference_dot(get(out, row, col),

@@ -102,7 +102,7 @@ static void add_norm(const Kernels *k, Tensor normed, Tensor sum, Tensor residua
 
 static void matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
     (void)k;
-    for (int col = 0; col < out.cols; col++)
+    for (int col = 0; col < out.cols; col++, progress_note())
         for (int row = 0; row < out.rows; row++)
             set(out, row, col,
                 reference_dot(0, row_of(as_tensor(weight), col), row_of(x, row), x.cols));

@@ -2,6 +2,7 @@
 // row-major, and a page is its keys and then its values, each [position][head size].
 #pragma once
 
+#include "base/progress.h"
 #include "kernels/kernels.h"
 
 typedef struct {
