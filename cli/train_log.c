@@ -29,7 +29,7 @@ static double peak_flops(const Job *job) {
     const Device *device = job->runtime.device;
     if (device->kind == DEVICE_CUDA)
         return strstr(device->name, "H100") || strstr(device->name, "H200") ? 989e12 : 312e12;
-    int per_cycle = isa_available(ISA_AVX512) ? 64 : 32;
+    int per_cycle = isa_available(ISA_AVX512) ? 64 : isa_available(ISA_AVX2) ? 32 : 16;
     return system_processor_hertz() * per_cycle * threads_count(device->threads);
 }
 

@@ -6,4 +6,5 @@
 bool reference_open(Arena *arena, Kernels *kernels, Error *error);
 bool avx2_open(Arena *arena, Kernels *kernels, Error *error);
 bool avx512_open(Arena *arena, Kernels *kernels, Error *error);
+bool neon_open(Arena *arena, Kernels *kernels, Error *error);
 bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error);

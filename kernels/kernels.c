@@ -14,6 +14,9 @@ static Open find_backend(Isa isa) {
         return avx512_open;
     if (avx2 && (isa == ISA_AUTO || isa == ISA_AVX2))
         return avx2_open;
+#elif defined(__aarch64__)
+    if (isa == ISA_AUTO || isa == ISA_NEON)
+        return neon_open;
 #endif
     return isa == ISA_AUTO || isa == ISA_SCALAR ? reference_open : NULL;
 }

@@ -1,4 +1,4 @@
-// The table of operations. reference/ fills it and defines every result; x86/ and cuda/ give the
+// The table of operations. reference/ fills it and defines every result; cpu/ and cuda/ give the
 // same bits faster.
 //
 // Every pointer and tensor is in the device's memory, and work is issued in the device's order.
@@ -73,7 +73,7 @@ typedef struct {
 typedef struct Kernels Kernels;
 
 struct Kernels {
-    const char *name; // "scalar", "avx2", "avx512", "cuda" or "cublas"
+    const char *name; // one of isa_names, "cuda" or "cublas"
     Device *device;
     KernelLimits limits;
     void *workspace;

@@ -2,6 +2,7 @@
 # Configuring and building. Loaded by common.sh.
 
 # configure FOLDER [CMAKE_FLAG...]. Options that a folder already has stay unless they are given.
+# `source_folder` names another CMake project than the main one.
 configure() {
     local folder=$1 flags=() option
     shift
@@ -11,7 +12,7 @@ configure() {
     for option in LOCKSTEP_CUDA LOCKSTEP_WERROR; do
         [[ -z ${!option:-} ]] || flags+=("-D$option=${!option}")
     done
-    cmake -S "${root:?}" -B "$folder" --log-level=NOTICE "${flags[@]}" "$@"
+    cmake -S "${source_folder:-${root:?}}" -B "$folder" --log-level=NOTICE "${flags[@]}" "$@"
 }
 
 # Shows what the tools said only if they fail or warn.

@@ -20,6 +20,9 @@ declare -A package_groups=(
     [test]='clang has_command clang
         iproute2 has_command ip
         libcmocka-dev pkg-config --exists cmocka'
+    [arm64]='gcc-aarch64-linux-gnu has_command aarch64-linux-gnu-gcc
+        libc6-dev-arm64-cross aarch64-linux-gnu-gcc -fsyntax-only -include stdio.h -x c /dev/null
+        qemu-user has_command qemu-aarch64'
     [python]='python3-venv python3 -m ensurepip --version'
     [lint]='clang-format has_command clang-format
         clang-tidy has_command clang-tidy

@@ -1,91 +1,168 @@
-// Holds one back end to the reference kernels, bit for bit.
+// Holds one back end to the reference kernels, bit for bit, and both to the stored digests. It has
+// no test library, so that a cross compiler can build it.
+#include "base/clock.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/trial.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
+
+static const char usage[] =
+    "usage: conformance ISA|cuda|cublas [--alone] [--small] [PATTERN OF TEST NAMES]\n"
+    "       conformance ISA [--alone] --write-digests\n"
+    "  --alone  do not run the reference; only the digests judge\n"
+    "  --small  leave out the largest products";
 
 enum { CANNOT_RUN_HERE = 77 };
 
-static Backend backend;
+// clang-format off
+#define TEST(name) {#name, name}
+// clang-format on
 
-static int share_backend(void **state) {
-    *state = &backend;
-    return 0;
+static const struct {
+    const char *name;
+    void (*run)(void **state);
+} tests[] = {
+    TEST(pack_and_embed_conform),
+    TEST(matmul_conforms_at_every_edge),
+    TEST(matmul_conforms_on_large_shapes),
+    TEST(fill_normal_conforms),
+    TEST(add_norm_conforms),
+    TEST(swiglu_conforms),
+    TEST(select_rows_conforms),
+    TEST(attention_conforms_for_every_head_layout),
+    TEST(attention_conforms_for_every_batch),
+    TEST(attention_hides_later_positions),
+    TEST(sample_conforms),
+    TEST(attention_backward_conforms_for_every_head_layout),
+    TEST(attention_backward_conforms_for_every_length),
+    TEST(fold_heads_conforms),
+    TEST(pack_transposed_conforms),
+    TEST(weight_gradient_conforms_at_every_edge),
+    TEST(weight_gradient_conforms_on_large_shapes),
+    TEST(embed_backward_conforms),
+    TEST(norm_backward_conforms),
+    TEST(swiglu_backward_conforms),
+    TEST(cross_entropy_conforms),
+    TEST(add_conforms),
+    TEST(round_conforms),
+    TEST(ordered_sums_conform),
+    TEST(adam_conforms),
+};
+
+typedef struct {
+    const char *name, *pattern;
+    bool gpu, alone, small, write;
+} Request;
+
+static bool read_request(int argc, char **argv, Request *request, Error *error) {
+    *request = (Request){.name = argc > 1 ? argv[1] : ""};
+    request->gpu = strcmp(request->name, "cuda") == 0 || strcmp(request->name, "cublas") == 0;
+    for (int i = 2; i < argc; i++)
+        if (strcmp(argv[i], "--alone") == 0 && !request->gpu)
+            request->alone = true;
+        else if (strcmp(argv[i], "--small") == 0)
+            request->small = true;
+        else if (strcmp(argv[i], "--write-digests") == 0 && !request->gpu)
+            request->write = true;
+        else if (argv[i][0] != '-' && !request->pattern)
+            request->pattern = argv[i];
+        else
+            return BAD_INPUT(error, "%s", usage);
+    return !request->write || !(request->small || request->pattern) ||
+           BAD_INPUT(error, "%s", usage);
 }
 
 // These leave device_count at 0 if the back end cannot run here, with the reason in `why_not`.
-static bool open_gpu(Arena *arena, const char **why_not, Error *error) {
+static bool open_gpu(Arena *arena, Backend *backend, const char **why_not, Error *error) {
     int count;
     TRY(device_count_cuda(&count, why_not, error));
     return count == 0 ||
-           device_open_cuda(arena, 0, &backend.devices[backend.device_count++], error);
+           device_open_cuda(arena, 0, &backend->devices[backend->device_count++], error);
 }
 
-static bool open_cpus(Arena *arena, const char **why_not, Error *error) {
+static bool open_cpus(Arena *arena, Backend *backend, const char **why_not, Error *error) {
     static const int thread_counts[MOST_DEVICES] = {1, 2, 3, 7};
     *why_not = "this processor or build lacks the instruction set";
-    for (int i = 0; i < MOST_DEVICES && isa_available(backend.isa); i++)
-        TRY(device_open_cpu(arena, thread_counts[i], &backend.devices[backend.device_count++],
+    for (int i = 0; i < MOST_DEVICES && isa_available(backend->isa); i++)
+        TRY(device_open_cpu(arena, thread_counts[i], &backend->devices[backend->device_count++],
                             error));
     return true;
 }
 
-static bool open_backend(Arena *arena, const char *name, const char **why_not, Error *error) {
-    TRY(device_open_cpu(arena, 1, &backend.reference, error));
-    backend.exact = strcmp(name, "cublas") != 0;
-    if (!backend.exact || strcmp(name, "cuda") == 0)
-        return open_gpu(arena, why_not, error);
-    for (backend.isa = ISA_SCALAR; isa_names[backend.isa]; backend.isa++)
-        if (strcmp(name, isa_names[backend.isa]) == 0)
-            return open_cpus(arena, why_not, error);
-    return BAD_INPUT(error, "usage: conformance avx2|avx512|cuda|cublas [PATTERN OF TEST NAMES]");
+static bool open_backend(Arena *arena, Request request, Backend *backend, const char **why_not,
+                         Error *error) {
+    *backend = (Backend){.exact = strcmp(request.name, "cublas") != 0, .small_only = request.small};
+    TRY(request.alone || device_open_cpu(arena, 1, &backend->reference, error));
+    if (request.gpu)
+        return open_gpu(arena, backend, why_not, error);
+    for (; isa_names[backend->isa]; backend->isa++)
+        if (strcmp(request.name, isa_names[backend->isa]) == 0)
+            return open_cpus(arena, backend, why_not, error);
+    return BAD_INPUT(error, "%s", usage);
 }
 
-static int run_all(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(pack_and_embed_conform),
-        cmocka_unit_test(matmul_conforms_at_every_edge),
-        cmocka_unit_test(matmul_conforms_on_large_shapes),
-        cmocka_unit_test(fill_normal_conforms),
-        cmocka_unit_test(add_norm_conforms),
-        cmocka_unit_test(swiglu_conforms),
-        cmocka_unit_test(select_rows_conforms),
-        cmocka_unit_test(attention_conforms_for_every_head_layout),
-        cmocka_unit_test(attention_conforms_for_every_batch),
-        cmocka_unit_test(attention_hides_later_positions),
-        cmocka_unit_test(sample_conforms),
-        cmocka_unit_test(attention_backward_conforms_for_every_head_layout),
-        cmocka_unit_test(attention_backward_conforms_for_every_length),
-        cmocka_unit_test(fold_heads_conforms),
-        cmocka_unit_test(pack_transposed_conforms),
-        cmocka_unit_test(weight_gradient_conforms_at_every_edge),
-        cmocka_unit_test(weight_gradient_conforms_on_large_shapes),
-        cmocka_unit_test(embed_backward_conforms),
-        cmocka_unit_test(norm_backward_conforms),
-        cmocka_unit_test(swiglu_backward_conforms),
-        cmocka_unit_test(cross_entropy_conforms),
-        cmocka_unit_test(add_conforms),
-        cmocka_unit_test(round_conforms),
-        cmocka_unit_test(ordered_sums_conform),
-        cmocka_unit_test(adam_conforms),
-    };
-    return cmocka_run_group_tests(tests, share_backend, NULL) ? STATUS_MISMATCH : STATUS_OK;
+static bool check_digests(const char *test, Digests got, bool small_only, Error *error) {
+    Digests stored;
+    TRY(digests_read(test, &stored, error));
+    return (got.small == stored.small && (small_only || got.large == stored.large)) ||
+           MISMATCH(error, "the results' digest is not the stored one. If the test has changed, "
+                           "run `conformance auto --write-digests` on x86");
+}
+
+static bool run_test(Request request, Backend backend, size_t index, Digests *digests) {
+    Outcome outcome = {0};
+    void *state = &backend;
+    double start = clock_seconds();
+    backend.outcome = &outcome;
+    tests[index].run(&state);
+    *digests = outcome.digests;
+    // A GPU is given other cases.
+    if (!outcome.failed && !request.gpu && !request.write)
+        outcome.failed = !check_digests(tests[index].name, *digests, request.small, &outcome.error);
+    if (outcome.failed)
+        printf("%s: FAILED %s: %s\n", request.name, tests[index].name, outcome.error.message);
+    else
+        printf("%s: passed %s (%.1f s)\n", request.name, tests[index].name,
+               clock_seconds() - start);
+    fflush(stdout);
+    return !outcome.failed;
+}
+
+static bool run_tests(Request request, Backend backend, Error *error) {
+    const char *names[COUNT_OF(tests)];
+    Digests digests[COUNT_OF(tests)];
+    int chosen = 0, failed = 0;
+    for (size_t i = 0; i < COUNT_OF(tests); i++) {
+        names[i] = tests[i].name;
+        if (request.pattern && fnmatch(request.pattern, names[i], 0) != 0)
+            continue;
+        chosen++;
+        failed += !run_test(request, backend, i, &digests[i]);
+    }
+    if (chosen == 0)
+        return BAD_INPUT(error, "no test is named like %s", request.pattern);
+    if (failed > 0)
+        return MISMATCH(error, "%s: %d of %d tests failed", request.name, failed, chosen);
+    return !request.write || digests_write(names, digests, COUNT_OF(tests), error);
 }
 
 int main(int argc, char **argv) {
     Arena arena = {0};
     Error error;
+    Request request;
+    Backend backend;
     const char *why_not;
-    int status = CANNOT_RUN_HERE;
-    if (argc > 2)
-        cmocka_set_test_filter(argv[2]);
-    if (!open_backend(&arena, argc > 1 ? argv[1] : "", &why_not, &error)) {
+    int status = STATUS_OK;
+    if (!read_request(argc, argv, &request, &error) ||
+        !open_backend(&arena, request, &backend, &why_not, &error) ||
+        (backend.device_count > 0 && !run_tests(request, backend, &error))) {
         fprintf(stderr, "%s\n", error.message);
         status = error.status;
-    } else if (backend.device_count == 0)
-        printf("%s cannot run here: %s\n", argv[1], why_not);
-    else
-        status = run_all();
+    } else if (backend.device_count == 0) {
+        printf("%s cannot run here: %s\n", request.name, why_not);
+        status = CANNOT_RUN_HERE;
+    }
     arena_release(&arena);
     return status;
 }

@@ -52,7 +52,8 @@ static void check(const Backend *backend, Scenario scenario, Shape shape) {
     limits.rows = MAX(shape.rows, 1);
     limits.depth = MAX(shape.depth, 1);
     limits.vocabulary = MAX(shape.outputs, 1);
-    CONFORM_IN_BOTH_FORMATS(backend, limits, scenario, &shape,
+    Backend sized = sized_for(backend, (double)shape.rows * shape.outputs * shape.depth);
+    CONFORM_IN_BOTH_FORMATS(&sized, limits, scenario, &shape,
                             "%d rows, a matrix of %d x %d, %s values in format %d", shape.rows,
                             shape.outputs, shape.depth, values_names[shape.values], shape.source);
 }

@@ -52,7 +52,8 @@ static void fill_logits(Dice *dice, Tensor row, Logits kind) {
             logits[id] = logits[id] < -1.5f ? -1 : logits[id] * 0;
     if (kind == EXTREME) { // their difference overflows
         logits[roll_below(dice, row.cols)] = -3e38f;
-        logits[roll_below(dice, row.cols)] = roll_below(dice, 2) ? 3e38f : 0;
+        float other = roll_below(dice, 2) ? 3e38f : 0;
+        logits[roll_below(dice, row.cols)] = other;
     }
     if (kind == SOME_NOT_FINITE && roll_below(dice, 3)) {
         int id = roll_below(dice, 2) ? row.cols - 1 : roll_below(dice, row.cols);
@@ -76,8 +77,9 @@ static void sample_scenario(Trial *trial, const void *context) {
         results[row] = (SampleResult){INT32_MAX / 2, 1};
     }
     logits = upload(trial, "logits", logits);
-    trial->k->sample(trial->k, upload_words(trial, "results", results, rows * sizeof *results),
-                     logits, upload_words(trial, "requests", requests, rows * sizeof *requests));
+    results = upload_words(trial, "results", results, rows * sizeof *results);
+    trial->k->sample(trial->k, results, logits,
+                     upload_words(trial, "requests", requests, rows * sizeof *requests));
 }
 
 static void check(const Backend *backend, Shape shape) {

@@ -14,7 +14,8 @@ static void check(const Backend *backend, Scenario scenario, Shape shape) {
     limits.depth = MAX(MAX(shape.rows, shape.cols), 1);
     limits.vocabulary = MAX(shape.rows, 1);
     limits.training = true;
-    CONFORM_IN_BOTH_FORMATS(backend, limits, scenario, &shape, "%d x %d, %d tokens, %s values",
+    Backend sized = sized_for(backend, 2.0 * shape.rows * shape.cols * shape.tokens);
+    CONFORM_IN_BOTH_FORMATS(&sized, limits, scenario, &shape, "%d x %d, %d tokens, %s values",
                             shape.rows, shape.cols, shape.tokens, values_names[shape.values]);
 }
 

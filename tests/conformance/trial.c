@@ -1,11 +1,27 @@
 #include "tests/conformance/trial.h"
 
+#include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { GUARD_BYTES = 1024, TIMEOUT_SECONDS = 60 };
 
 // They differ, so that a stray write shows even if its value came from an input's padding.
 enum { INPUT_POISON = 0xff, OUTPUT_POISON = 0xa5 };
+
+// For what no test can go on without.
+static void require(bool succeeded, const Error *error) {
+    if (succeeded)
+        return;
+    fprintf(stderr, "%s\n", error->message);
+    exit(error->status);
+}
+
+Backend sized_for(const Backend *backend, double products) {
+    Backend sized = *backend;
+    sized.large = products > 2e7;
+    return sized;
+}
 
 KernelLimits least_limits(void) {
     return (KernelLimits){.format = FORMAT_BF16,
@@ -20,7 +36,7 @@ KernelLimits least_limits(void) {
 void *trial_alloc(Trial *trial, size_t count, size_t size) {
     Error error;
     void *memory = arena_alloc(&trial->arena, count, size, &error);
-    assert_ok(memory, error);
+    require(memory, &error);
     return memory;
 }
 
@@ -41,14 +57,14 @@ Tensor host_operand(Trial *trial, int rows, int cols, Values values) {
 // A buffer that is all poison, for `layout` at `skew` elements past an aligned address.
 static Buffer *new_buffer(Trial *trial, const char *name, Tensor layout, size_t skew,
                           unsigned char poison) {
-    assert_true(trial->buffer_count < MOST_BUFFERS);
+    Error error;
+    require(trial->buffer_count < MOST_BUFFERS || BROKEN(&error, "no room for %s", name), &error);
     Buffer *buffer = &trial->buffers[trial->buffer_count++];
     size_t size = format_size(layout.format), offset = GUARD_BYTES + skew * size;
     size_t bytes = ROUND_UP(offset + layout.rows * layout.stride * size + GUARD_BYTES, 4);
-    Error error;
     *buffer = (Buffer){.name = name, .bytes = bytes, .offset = offset, .poison = poison};
     buffer->memory = trial->k->device->alloc(trial->k->device, &trial->arena, bytes, &error);
-    assert_ok(buffer->memory, error);
+    require(buffer->memory, &error);
     buffer->copy = memset(trial_alloc(trial, bytes, 1), poison, bytes);
     buffer->tensor = layout;
     buffer->tensor.data = buffer->copy + offset;
@@ -123,16 +139,22 @@ KvPages shuffled_cache(Trial *trial, Heads heads, int sequences, int context) {
                      upload_words(trial, "page table", table, count * sizeof *table), per_sequence};
 }
 
-static void play(Trial *trial, const Kernels *k, uint64_t seed, Scenario scenario,
-                 const void *shape) {
-    *trial = (Trial){.k = k, .format = k->limits.format, .dice = {seed}};
-    scenario(trial, shape);
+typedef struct {
+    KernelLimits limits;
+    Scenario scenario;
+    const void *shape;
+    uint64_t seed;
+} Case;
+
+static void play(Trial *trial, const Kernels *k, Case test) {
+    *trial = (Trial){.k = k, .format = k->limits.format, .dice = {test.seed}};
+    test.scenario(trial, test.shape);
     for (int i = 0; i < trial->buffer_count; i++) {
         const Buffer *buffer = &trial->buffers[i];
         device_copy_bytes(k->device, buffer->copy, buffer->memory, buffer->bytes);
     }
     Error error;
-    assert_ok(device_finish(k->device, TIMEOUT_SECONDS, &error), error);
+    require(device_finish(k->device, TIMEOUT_SECONDS, &error), &error);
 }
 
 static bool poison_is_intact(const Buffer *buffer, Error *error) {
@@ -182,8 +204,60 @@ static uint64_t seed_of(const char *label) {
     return dice.state;
 }
 
+// Strides, padding and opaque layouts are left out, so every back end gives the same.
+static uint64_t digest_trial(const Trial *trial, uint64_t digest) {
+    for (int i = 0; i < trial->buffer_count; i++) {
+        const Buffer *buffer = &trial->buffers[i];
+        for (int row = 0; row < buffer->tensor.rows && !buffer->opaque; row++)
+            digest = digest_bytes(&(uint64_t){digest_row(buffer->tensor, row)}, 8, digest);
+    }
+    return digest;
+}
+
+static bool matches(Arena *arena, const Backend *backend, Case test, const Trial *expected,
+                    Error *error) {
+    for (int i = 0; i < backend->device_count; i++) {
+        Device *device = backend->devices[i];
+        Kernels subject;
+        TRY(kernels_open(arena, device, backend->isa, backend->exact, test.limits, &subject,
+                         error));
+        // The second round meets whatever the first left in the workspace.
+        for (int round = 1; round <= (i == 0 ? 2 : 1); round++) {
+            Trial got;
+            play(&got, &subject, test);
+            bool agree = trials_agree(&got, expected, error);
+            arena_release(&got.arena);
+            if (!agree)
+                return IN_CONTEXT(error, "%d threads, round %d",
+                                  device->threads ? threads_count(device->threads) : 0, round);
+        }
+    }
+    return true;
+}
+
+// The digest is of the reference's results, or without one of the back end's.
+static bool run_case(Arena *arena, const Backend *backend, Case test, Error *error) {
+    Kernels first;
+    TRY(backend->reference
+            ? kernels_open(arena, backend->reference, ISA_SCALAR, true, test.limits, &first, error)
+            : kernels_open(arena, backend->devices[0], backend->isa, true, test.limits, &first,
+                           error));
+    Trial trial;
+    play(&trial, &first, test);
+    bool passed = backend->reference ? matches(arena, backend, test, &trial, error)
+                                     : trials_agree(&trial, &trial, error); // for stray writes
+    Digests *digests = &backend->outcome->digests;
+    uint64_t *digest = backend->large ? &digests->large : &digests->small;
+    *digest = digest_trial(&trial, *digest);
+    arena_release(&trial.arena);
+    return passed;
+}
+
 void conform(const Backend *backend, KernelLimits limits, Scenario scenario, const void *shape,
              const char *label, ...) {
+    Outcome *outcome = backend->outcome;
+    if (outcome->failed || (backend->large && backend->small_only))
+        return;
     char text[256];
     va_list arguments;
     va_start(arguments, label);
@@ -191,29 +265,9 @@ void conform(const Backend *backend, KernelLimits limits, Scenario scenario, con
     va_end(arguments);
 
     Arena arena = {0};
-    Error error;
-    Kernels reference, subject;
-    Trial expected, got;
-    assert_ok(
-        kernels_open(&arena, backend->reference, ISA_SCALAR, true, limits, &reference, &error),
-        error);
-    play(&expected, &reference, seed_of(text), scenario, shape);
-    for (int i = 0; i < backend->device_count; i++) {
-        Device *device = backend->devices[i];
-        assert_ok(
-            kernels_open(&arena, device, backend->isa, backend->exact, limits, &subject, &error),
-            error);
-        // The second round meets whatever the first left in the workspace.
-        for (int round = 1; round <= (i == 0 ? 2 : 1); round++) {
-            play(&got, &subject, seed_of(text), scenario, shape);
-            if (!trials_agree(&got, &expected, &error))
-                fail_msg("%s, %s, %d threads, round %d: %s", text,
-                         limits.format == FORMAT_F32 ? "f32" : "bf16",
-                         device->threads ? threads_count(device->threads) : 0, round,
-                         error.message);
-            arena_release(&got.arena);
-        }
-    }
-    arena_release(&expected.arena);
+    Case test = {limits, scenario, shape, seed_of(text)};
+    outcome->failed = !run_case(&arena, backend, test, &outcome->error);
+    if (outcome->failed)
+        error_prefix(&outcome->error, "%s, %s", text, limits.format == FORMAT_F32 ? "f32" : "bf16");
     arena_release(&arena);
 }

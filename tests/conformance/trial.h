@@ -1,22 +1,32 @@
 // A scenario makes its inputs and calls the table. `conform` plays it on the reference and on the
 // back end under test with the same random numbers, then compares all the memory that it was given.
+// C leaves the order of arguments open, so at most one of a call's may roll dice or make a buffer.
 #pragma once
-
-#include "tests/unit/testing.h"
 
 #include "base/numbers.h"
 #include "kernels/kernels.h"
+#include "tests/conformance/digests.h"
 #include "tests/conformance/values.h"
 
 enum { MOST_DEVICES = 4, MOST_BUFFERS = 32 };
+
+// How the current test has gone so far. After a failure, its other cases are passed over.
+typedef struct {
+    Digests digests;
+    bool failed;
+    Error error;
+} Outcome;
 
 // What is under test. Every test gets it as its state.
 typedef struct {
     Isa isa;
     bool exact;
-    Device *reference;
+    bool large;                    // whether the current case is
+    bool small_only;               // leave out the large cases
+    Device *reference;             // NULL to play the back end alone, once, for its digests
     Device *devices[MOST_DEVICES]; // one for each thread count, or one GPU
     int device_count;
+    Outcome *outcome;
 } Backend;
 
 // An allocation with poison around and between the rows of its tensor.
@@ -39,6 +49,9 @@ typedef struct {
 } Trial;
 
 typedef void (*Scenario)(Trial *trial, const void *shape);
+
+// The back end for a case of this many multiplications, which may make it a large one.
+Backend sized_for(const Backend *backend, double products);
 
 // `label` describes the case if it fails.
 PRINTF_LIKE(5)
