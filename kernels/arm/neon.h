@@ -10,8 +10,12 @@ enum { LANES = 4, TILE_ROWS = 12 };
 
 typedef float32x4_t Vector;
 
-// A broadcast that feeds vector_fma costs nothing: the instruction takes one lane of a register.
 #define vector_broadcast vdupq_n_f32
-#define vector_fma(a, b, sum) vfmaq_f32(sum, a, b)
 #define vector_multiply_halves(a, b)                                                               \
     vmull_u32(vmovn_u64((uint64x2_t)(a)), vmovn_u64((uint64x2_t)(b)))
+
+// Given the intrinsic, gcc moves a tile's sums between registers and spills some.
+static inline __attribute__((always_inline)) Vector vector_fma(Vector a, float b, Vector sum) {
+    __asm__ volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+}

@@ -50,7 +50,7 @@ TEMPLATE void add_input(Vector chains[][2 * MOST_PANELS], const char *w, size_t 
         Vector low = load_weights(format, w + p * panel_bytes, 0, odd);
         Vector high = load_weights(format, w + p * panel_bytes, 1, odd);
         UNROLLED for (size_t r = 0; r < rows; r++) {
-            Vector input = vector_broadcast(x[r * DOT_BLOCK + odd]);
+            float input = x[r * DOT_BLOCK + odd];
             chains[r][2 * p] = vector_fma(low, input, chains[r][2 * p]);
             chains[r][2 * p + 1] = vector_fma(high, input, chains[r][2 * p + 1]);
         }
@@ -249,7 +249,7 @@ static void finish_chains(float *sums, const float *x, Panels w, int begin, int 
             Vector chain = vector_load(sums + output);
             for (int odd = even + 1 < end; odd >= 0; odd--)
                 chain = vector_fma(load_weights(w.format, pair, output / LANES % 2, odd),
-                                   vector_broadcast(x[even + odd]), chain);
+                                   x[even + odd], chain);
             vector_store(sums + output, chain);
         }
 }

@@ -2,7 +2,8 @@
 //   ISA_NAME, ISA_OPEN   its name, and its function in kernels/backends.h
 //   Vector, LANES        a register of floats, and how many it holds
 //   TILE_ROWS            the rows of two Vectors each that leave four registers free
-//   vector_broadcast(x), vector_fma(a, b, sum)
+//   vector_broadcast(x)
+//   vector_fma(a, b, sum)          a * b + sum, for one float b
 //   vector_multiply_halves(a, b)   in each 64-bit lane, the product of the two low halves
 #pragma once
 

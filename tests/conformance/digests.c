@@ -15,7 +15,7 @@ bool digests_read(const char *test, Digests *digests, Error *error) {
         found = strncmp(line, test, strlen(test)) == 0 && *next == ' ';
     fclose(file);
     if (!found)
-        return MISMATCH(error, "no digest is stored; add it with --write-digests");
+        return MISMATCH(error, "no digest is stored; run `cmake --build build --target digests`");
     digests->small = strtoull(next, &next, 16);
     digests->large = strtoull(next, &next, 16);
     return true;
@@ -26,7 +26,7 @@ bool digests_write(const char *const *tests, const Digests *digests, size_t coun
     if (!file)
         return BROKEN(error, "cannot write " DIGESTS_PATH ": %s", strerror(errno));
     fputs("# Each test, and the digests of its small and its large cases. Written on x86 by\n"
-          "# `conformance auto --write-digests`.\n",
+          "# `cmake --build build --target digests`.\n",
           file);
     for (size_t i = 0; i < count; i++)
         fprintf(file, "%s " DIGEST_FORMAT " " DIGEST_FORMAT "\n", tests[i], digests[i].small,

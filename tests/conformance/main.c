@@ -107,7 +107,7 @@ static bool check_digests(const char *test, Digests got, bool small_only, Error 
     TRY(digests_read(test, &stored, error));
     return (got.small == stored.small && (small_only || got.large == stored.large)) ||
            MISMATCH(error, "the results' digest is not the stored one. If the test has changed, "
-                           "run `conformance auto --write-digests` on x86");
+                           "run `cmake --build build --target digests` on x86");
 }
 
 static bool run_test(Request request, Backend backend, size_t index, Digests *digests) {
