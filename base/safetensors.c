@@ -165,10 +165,11 @@ void safetensors_write_header(Buffer *out, const TensorLabel *labels, size_t cou
         buffer_printf(out, ",");
         json_write_string(out, text_of(labels[i].name));
         buffer_printf(out, ":{\"dtype\":\"%s\",\"shape\":[", format_dtypes[labels[i].format]);
-        if (!labels[i].is_vector)
-            buffer_printf(out, "%d,", labels[i].rows);
-        buffer_printf(out, "%d],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", labels[i].cols,
-                      offset, end);
+        if (labels[i].is_vector)
+            buffer_printf(out, "%d", labels[i].rows * labels[i].cols);
+        else
+            buffer_printf(out, "%d,%d", labels[i].rows, labels[i].cols);
+        buffer_printf(out, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", offset, end);
         offset = end;
     }
     buffer_printf(out, "}");

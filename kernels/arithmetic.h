@@ -147,6 +147,17 @@ ARITHMETIC float attention_scale(int head_size) {
     return 1.0f / sqrtf((float)head_size);
 }
 
+// The first position that a query sees. A window of 0 is none.
+ARITHMETIC int window_start(int window, int position) {
+    return window > 0 && position >= window ? position + 1 - window : 0;
+}
+
+// How many blocks before its own a block of queries can see, in a sequence of `blocks`.
+ARITHMETIC int window_reach(int window, int blocks) {
+    int reach = (window + KEY_BLOCK - 2) / KEY_BLOCK;
+    return window > 0 && reach < blocks ? reach : blocks - 1;
+}
+
 // How attention joins the blocks so far with the next one, given each side's largest score.
 typedef struct {
     float top, earlier_factor, block_factor;

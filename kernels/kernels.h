@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     int query_count, kv_count, size;
     int group_size, group_offset;
+    int window; // the positions that a query sees, its own included; 0 for all
 } Heads;
 
 // One layer's keys and values, as [page][KV head][kv_page_bytes] with KEY_BLOCK positions a page.
@@ -99,9 +100,14 @@ struct Kernels {
     // aligned to 16 bytes, each followed by arbitrary bits up to the next such boundary.
     void (*matmul)(const Kernels *k, Tensor out, Tensor x, Matrix weight);
 
-    // A row of `qkv` is query heads, key heads, value heads. Rotates queries into the operand
-    // `queries`, and stores rotated keys and the values in the cache. `rotations` holds, for each
-    // position, heads.size / 2 cosines and then as many sines.
+    // A row of `qkv` is query heads, key heads, value heads. Puts each of the first two kinds
+    // through an RMSNorm, in place and without rounding.
+    void (*norm_heads)(const Kernels *k, Tensor qkv, Heads heads, const float *query_weight,
+                       const float *key_weight, float epsilon);
+
+    // Rotates the queries of `qkv` into the operand `queries`, and stores rotated keys and the
+    // values in the cache. `rotations` holds, for each position, heads.size / 2 cosines and then as
+    // many sines.
     void (*rope_store)(const Kernels *k, Tensor queries, KvPages cache, Tensor qkv, Heads heads,
                        const Row *rows, const float *rotations);
 
@@ -151,7 +157,7 @@ struct Kernels {
 
     // `gradient` is that of RMSNorm's output for `input`. Adds the input's gradient to `residual`
     // (or with `overwrite` stores it), copies the result to the operand `rounded`, and leaves each
-    // row's term of the weights' gradient in `gradient`.
+    // row's term of the weights' gradient in `gradient`. The rows may be heads, beyond the limits.
     void (*norm_backward)(const Kernels *k, Tensor residual, Tensor rounded, Tensor gradient,
                           Tensor input, const float *weight, float epsilon, bool overwrite);
 
@@ -166,6 +172,7 @@ struct Kernels {
                           const int32_t *targets, float scale);
 
     // out = a + b; `out` may be `a`. Where a.data is NULL, out = +0 + b, and where both are, +0.
+    // Inference uses it too, for biases.
     void (*add)(const Kernels *k, Tensor out, Tensor a, Tensor b);
 
     // The operand `out` is `source`, rounded.

@@ -1,7 +1,7 @@
 #include "model/forward.h"
 
-static bool create(Arena *arena, const Model *model, Format format, int cols, Tensor *tensor,
-                   Error *error) {
+bool activation_create(Arena *arena, const Model *model, Format format, int cols, Tensor *tensor,
+                       Error *error) {
     return device_tensor(model->kernels.device, arena, format, model->setup.rows, cols, tensor,
                          error);
 }
@@ -12,29 +12,33 @@ bool layer_activations_create(Arena *arena, const Model *model, LayerActivations
     Format operand = model->setup.format;
     int hidden = model->config.shape.hidden;
     int queries = range_size(model_part(model, model->plan.queries));
-    return create(arena, model, FORMAT_F32, hidden, &layer->input, error) &&
-           create(arena, model, operand, hidden, &layer->attention_normed, error) &&
-           create(arena, model, FORMAT_F32, weights->qkv.rows, &layer->qkv, error) &&
-           create(arena, model, operand, queries, &layer->queries, error) &&
-           create(arena, model, operand, weights->output.cols, &layer->attended, error) &&
-           create(arena, model, FORMAT_F32, hidden, &layer->middle, error) &&
-           create(arena, model, operand, hidden, &layer->mlp_normed, error) &&
-           create(arena, model, FORMAT_F32, weights->gate_up.rows, &layer->gate_up, error) &&
-           create(arena, model, operand, weights->down.cols, &layer->activated, error);
+    return activation_create(arena, model, FORMAT_F32, hidden, &layer->input, error) &&
+           activation_create(arena, model, operand, hidden, &layer->attention_normed, error) &&
+           activation_create(arena, model, operand, queries, &layer->queries, error) &&
+           activation_create(arena, model, operand, weights->output.cols, &layer->attended,
+                             error) &&
+           activation_create(arena, model, FORMAT_F32, hidden, &layer->middle, error) &&
+           activation_create(arena, model, operand, hidden, &layer->mlp_normed, error) &&
+           activation_create(arena, model, FORMAT_F32, weights->gate_up.rows, &layer->gate_up,
+                             error) &&
+           activation_create(arena, model, operand, weights->down.cols, &layer->activated, error);
 }
 
 bool activations_create(Arena *arena, const Model *model, Activations *activations, Error *error) {
     ModelShape shape = model->config.shape;
     Format operand = model->setup.format;
     TRY(ALLOC(arena, activations->layers, model->config.layers, error) &&
-        layer_activations_create(arena, model, activations->layers, error));
+        layer_activations_create(arena, model, activations->layers, error) &&
+        activation_create(arena, model, FORMAT_F32, model->layers->qkv.rows, &activations->qkv,
+                          error));
     for (int layer = 1; layer < model->config.layers; layer++)
         activations->layers[layer] = activations->layers[0];
-    return create(arena, model, FORMAT_F32, shape.hidden, &activations->branch, error) &&
-           create(arena, model, operand, activations->layers->attended.cols,
-                  &activations->kept_attended, error) &&
-           create(arena, model, FORMAT_F32, shape.hidden, &activations->residual, error) &&
-           create(arena, model, operand, shape.hidden, &activations->normed, error) &&
+    return activation_create(arena, model, FORMAT_F32, shape.hidden, &activations->branch, error) &&
+           activation_create(arena, model, operand, activations->layers->attended.cols,
+                             &activations->kept_attended, error) &&
+           activation_create(arena, model, FORMAT_F32, shape.hidden, &activations->residual,
+                             error) &&
+           activation_create(arena, model, operand, shape.hidden, &activations->normed, error) &&
            device_tensor(model->kernels.device, arena, FORMAT_F32, model->setup.logit_rows,
                          shape.vocabulary, &activations->logits, error);
 }

@@ -103,7 +103,8 @@ static bool check_tensor(const StoredTensor *tensor, const WeightSpec *spec, Err
                          tensor->name, tensor->dtype);
     if (tensor->dimensions != (spec->is_vector ? 1 : 2))
         return BAD_INPUT(error, "%s has %d dimensions", tensor->name, tensor->dimensions);
-    uint64_t rows = spec->is_vector ? 1 : tensor->shape[0], cols = tensor->shape[!spec->is_vector];
+    uint64_t rows = spec->is_vector && !spec->is_bias ? 1 : tensor->shape[0];
+    uint64_t cols = spec->is_bias ? 1 : tensor->shape[!spec->is_vector];
     if (rows != (uint64_t)spec->rows || cols != (uint64_t)spec->cols)
         return BAD_INPUT(error, "%s is %" PRIu64 " x %" PRIu64 ", but config.json implies %d x %d",
                          tensor->name, rows, cols, spec->rows, spec->cols);

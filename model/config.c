@@ -5,47 +5,18 @@
 #include "base/numbers.h"
 
 // Far above any real model, and low enough that sums of widths fit in an int.
-enum { LARGEST_WIDTH = 1 << 20, MOST_LAYERS = 4096, LONGEST_CONTEXT = 1 << 24 };
-
-static bool check_architecture(const Value *root, Error *error) {
-    const Value *type = value_find(root, "model_type");
-    TRY(value_expect(type, "model_type", VALUE_STRING, error));
-    const Value *quantization = value_find(root, "quantization_config");
-    Text method = text_of("unknown method"), activation = text_of("silu");
-    TRY(field_text(quantization, "quant_method", &method, error) &&
-        field_text(root, "hidden_act", &activation, error));
-    if (quantization)
-        return BAD_INPUT(error,
-                         "this %s model is quantized (quantization_config: %s); use its bf16, f16 "
-                         "or f32 weights",
-                         type->text.data, method.data);
-    if (!text_is(type->text, "llama"))
-        return BAD_INPUT(error, "the architecture '%s' is not supported; model_type must be llama",
-                         type->text.data);
-    if (!text_is(activation, "silu") && !text_is(activation, "swish"))
-        return BAD_INPUT(error, "hidden_act '%s' is not supported; it must be silu",
-                         activation.data);
-    static const char *const unsupported[] = {"attention_bias", "mlp_bias"};
-    for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
-        bool wanted = false;
-        TRY(field_bool(root, unsupported[i], &wanted, error));
-        if (wanted)
-            return BAD_INPUT(error, "%s is not supported", unsupported[i]);
-    }
-    return true;
-}
+enum { LARGEST_WIDTH = 1 << 20, LONGEST_CONTEXT = 1 << 24 };
 
 static bool required_size(const Value *root, const char *key, int most, int *size, Error *error) {
     return value_to_int(value_find(root, key), key, 1, most, size, error);
 }
 
-static bool read_shape(const Value *root, ModelShape *shape, Error *error) {
+static bool read_shape(const Value *root, const Family *family, ModelShape *shape, Error *error) {
     TRY(required_size(root, "vocab_size", LARGEST_VOCABULARY, &shape->vocabulary, error) &&
         required_size(root, "hidden_size", LARGEST_WIDTH, &shape->hidden, error) &&
         required_size(root, "intermediate_size", LARGEST_WIDTH, &shape->ffn, error) &&
         required_size(root, "num_attention_heads", LARGEST_WIDTH, &shape->heads, error));
-    shape->kv_heads = shape->heads;
-    shape->head_size = shape->hidden / shape->heads;
+    family_default_heads(family, root, shape);
     TRY(field_int(root, "num_key_value_heads", 1, shape->heads, &shape->kv_heads, error) &&
         field_int(root, "head_dim", 2, LARGEST_WIDTH, &shape->head_size, error));
     if (shape->heads % shape->kv_heads != 0)
@@ -95,8 +66,10 @@ bool config_add_end_tokens(const Value *root, ModelConfig *config, Error *error)
 bool config_from_json(const Value *root, ModelConfig *config, Error *error) {
     *config = (ModelConfig){.context = 2048, .begin_token = -1};
     double epsilon = 1e-6;
-    TRY(check_architecture(root, error) && read_shape(root, &config->shape, error) &&
+    TRY(family_from_config(root, &config->family, error) &&
+        read_shape(root, &config->family, &config->shape, error) &&
         required_size(root, "num_hidden_layers", MOST_LAYERS, &config->layers, error) &&
+        family_read_windows(root, config->layers, &config->family, error) &&
         field_int(root, "max_position_embeddings", 1, LONGEST_CONTEXT, &config->context, error) &&
         field_real(root, "rms_norm_eps", &epsilon, error) &&
         field_bool(root, "tie_word_embeddings", &config->tied, error) &&
@@ -105,7 +78,13 @@ bool config_from_json(const Value *root, ModelConfig *config, Error *error) {
     if (epsilon < 0 || epsilon > 1)
         return BAD_INPUT(error, "rms_norm_eps must be from 0 to 1, not %g", epsilon);
     config->norm_epsilon = (float)epsilon;
-    return rope_from_config(root, config->context, &config->rope, error);
+    TRY(rope_from_config(root, config->context, &config->rope, error));
+    // Those who switch YaRN on are told to leave max_position_embeddings as it was.
+    if (config->rope.kind == ROPE_YARN)
+        config->context =
+            MAX(config->context,
+                (int)MIN(config->rope.original_context * config->rope.factor, LONGEST_CONTEXT));
+    return true;
 }
 
 void config_write_json(const ModelConfig *config, const char *dtype, Buffer *out) {
@@ -118,8 +97,8 @@ void config_write_json(const ModelConfig *config, const char *dtype, Buffer *out
         {"intermediate_size", shape.ffn},     {"num_hidden_layers", config->layers},
         {"num_attention_heads", shape.heads}, {"num_key_value_heads", shape.kv_heads},
         {"head_dim", shape.head_size},        {"max_position_embeddings", config->context}};
-    buffer_printf(out,
-                  "{\n  \"architectures\": [\"LlamaForCausalLM\"],\n  \"model_type\": \"llama\"");
+    buffer_printf(out, "{\n  ");
+    family_write_config(&config->family, config->layers, out);
     buffer_printf(out, ",\n  \"torch_dtype\": \"%s\",\n  \"hidden_act\": \"silu\"", dtype);
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         buffer_printf(out, ",\n  \"%s\": %d", sizes[i].key, sizes[i].value);
@@ -188,5 +167,9 @@ uint64_t config_digest(const ModelConfig *config) {
                              rope.low_frequency_factor,
                              rope.high_frequency_factor,
                              rope.original_context};
-    return digest_bytes(fields, sizeof fields, 0);
+    uint64_t digest = digest_bytes(fields, sizeof fields, 0);
+    const double yarn[] = {rope.fast_turns, rope.slow_turns, rope.magnitude, rope.truncates};
+    if (rope.kind == ROPE_YARN)
+        digest = digest_bytes(yarn, sizeof yarn, digest);
+    return family_digest(&config->family, digest);
 }

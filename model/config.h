@@ -1,8 +1,8 @@
 // A model's shape and settings, from a Hugging Face config.json or a preset.
 #pragma once
 
+#include "model/family.h"
 #include "model/rope.h"
-#include "parallel/shard_plan.h"
 
 enum { MOST_END_TOKENS = 32 };
 
@@ -13,6 +13,7 @@ typedef struct {
     float norm_epsilon;
     bool tied; // the head is the embedding
     Rope rope;
+    Family family;
     int begin_token; // -1 for none
     int end_tokens[MOST_END_TOKENS], end_token_count;
 } ModelConfig;

@@ -34,11 +34,6 @@ static Tensor live(const Stage *stage, Tensor tensor) {
     return tensor_rows(tensor, 0, stage->rows);
 }
 
-static Tensor own_columns(const Stage *stage, Tensor whole, Split split) {
-    Range part = model_part(stage->model, split);
-    return tensor_cols(whole, part.begin, range_size(part));
-}
-
 // Shows the observer a tensor, which is this rank's share of `columns` unless that is NULL.
 static bool observe(const Stage *stage, const char *module, Tensor tensor, const Split *columns) {
     Observer *observer = stage->pass->observer;
@@ -61,30 +56,42 @@ static bool observe(const Stage *stage, const char *module, Tensor tensor, const
 
 // Where this rank writes its share of a projection's inputs.
 static Tensor input_share(const Stage *stage, Tensor inputs, Split split) {
-    return stage->model->setup.split_inputs ? inputs : own_columns(stage, inputs, split);
+    return stage->model->setup.split_inputs ? inputs
+                                            : model_own_columns(stage->model, inputs, split);
+}
+
+static void add_bias(const Stage *stage, Tensor out, float *bias) {
+    if (bias)
+        stage->k->add(stage->k, out, out, (Tensor){bias, FORMAT_F32, out.rows, out.cols, 0});
+}
+
+static void linear(const Stage *stage, Tensor out, Tensor inputs, Matrix weight, float *bias) {
+    stage->k->matmul(stage->k, out, inputs, weight);
+    add_bias(stage, out, bias);
 }
 
 // Each rank computes its own outputs from all the inputs, and then they trade results.
 static bool multiply_and_gather(const Stage *stage, const char *module, Tensor out, Tensor inputs,
-                                Matrix weight, const Split *outputs) {
-    Tensor mine = own_columns(stage, out, *outputs);
-    stage->k->matmul(stage->k, mine, inputs, weight);
+                                Matrix weight, float *bias, const Split *outputs) {
+    Tensor mine = model_own_columns(stage->model, out, *outputs);
+    linear(stage, mine, inputs, weight, bias);
     return observe(stage, module, mine, outputs) &&
            group_gather_columns(stage->model->setup.group, out, *outputs, stage->error);
 }
 
 // Fills `branch` on every rank from inputs of which each rank has made its share.
 static bool project(const Stage *stage, const char *module, Tensor inputs, Split split,
-                    Matrix weight) {
+                    Matrix weight, float *bias) {
     const Model *model = stage->model;
     Tensor branch = live(stage, stage->activations->branch);
     if (model->setup.split_inputs) {
-        stage->k->matmul(stage->k, branch, inputs, weight);
-        return group_all_reduce(model->setup.group, branch, stage->error) &&
-               observe(stage, module, branch, NULL);
+        linear(stage, branch, inputs, weight, NULL);
+        TRY(group_all_reduce(model->setup.group, branch, stage->error));
+        add_bias(stage, branch, bias);
+        return observe(stage, module, branch, NULL);
     }
     return group_gather_columns(model->setup.group, inputs, split, stage->error) &&
-           multiply_and_gather(stage, module, branch, inputs, weight, &model->plan.hidden);
+           multiply_and_gather(stage, module, branch, inputs, weight, bias, &model->plan.hidden);
 }
 
 static void add_norm(const Stage *stage, Tensor normed, Tensor sum, Tensor residual,
@@ -125,27 +132,50 @@ static bool norm_layer_input(const Stage *stage) {
     return observe(stage, ".input_layernorm", normed, NULL);
 }
 
+static bool make_heads(const Stage *stage, Heads heads) {
+    const ShardPlan *plan = &stage->model->plan;
+    const LayerActivations *layer = &stage->activations->layers[stage->layer];
+    const LayerWeights *weights = &stage->model->layers[stage->layer];
+    const Kernels *k = stage->k;
+    Tensor qkv = live(stage, stage->activations->qkv),
+           queries = tensor_cols(qkv, 0, layer->queries.cols);
+    Tensor keys = tensor_cols(qkv, queries.cols, range_size(plan->kv_rows));
+    Tensor values = tensor_cols(qkv, queries.cols + keys.cols, keys.cols);
+    linear(stage, qkv, live(stage, layer->attention_normed), weights->qkv, weights->qkv_bias);
+    TRY(observe(stage, ".self_attn.q_proj", queries, &plan->queries) &&
+        observe(stage, ".self_attn.k_proj", keys, &plan->keys) &&
+        observe(stage, ".self_attn.v_proj", values, &plan->keys));
+    if (!stage->model->config.family.head_norms)
+        return true;
+    if (layer->raw_queries.data) {
+        k->device->copy(k->device, live(stage, layer->raw_queries), queries);
+        int owned = layer->raw_keys.cols; // another rank may answer for the first KV head
+        k->device->copy(k->device, live(stage, layer->raw_keys),
+                        tensor_cols(keys, keys.cols - owned, owned));
+    }
+    k->norm_heads(k, qkv, heads, weights->query_norm, weights->key_norm,
+                  stage->model->config.norm_epsilon);
+    return observe(stage, ".self_attn.q_norm", queries, &plan->queries) &&
+           observe(stage, ".self_attn.k_norm", keys, &plan->keys);
+}
+
 static bool attend(const Stage *stage) {
     const Model *model = stage->model;
-    const ShardPlan *plan = &model->plan;
+    const Pass *pass = stage->pass;
     const LayerActivations *layer = &stage->activations->layers[stage->layer];
     const Kernels *k = stage->k;
-    Tensor qkv = live(stage, layer->qkv), queries = live(stage, layer->queries);
-    int kv_cols = range_size(plan->kv_rows);
-    k->matmul(k, qkv, live(stage, layer->attention_normed), model->layers[stage->layer].qkv);
-    TRY(observe(stage, ".self_attn.q_proj", tensor_cols(qkv, 0, queries.cols), &plan->queries) &&
-        observe(stage, ".self_attn.k_proj", tensor_cols(qkv, queries.cols, kv_cols), &plan->keys) &&
-        observe(stage, ".self_attn.v_proj", tensor_cols(qkv, queries.cols + kv_cols, kv_cols),
-                &plan->keys));
-    Tensor attended = input_share(stage, live(stage, layer->attended), plan->queries);
-    k->rope_store(k, queries, layer->cache, qkv, plan->heads, stage->pass->rows, model->rotations);
+    Heads heads = model_heads(model, stage->layer);
+    Tensor queries = live(stage, layer->queries);
+    Tensor attended = input_share(stage, live(stage, layer->attended), model->plan.queries);
+    TRY(make_heads(stage, heads));
+    k->rope_store(k, queries, layer->cache, live(stage, stage->activations->qkv), heads, pass->rows,
+                  model->rotations);
     if (layer->log_sums.data)
-        k->attention_saving(k, attended, live(stage, layer->log_sums), queries, layer->cache,
-                            plan->heads, stage->pass->rows, stage->pass->longest);
+        k->attention_saving(k, attended, live(stage, layer->log_sums), queries, layer->cache, heads,
+                            pass->rows, pass->longest);
     else
-        k->attention(k, attended, queries, layer->cache, plan->heads, stage->pass->rows,
-                     stage->pass->longest);
-    return observe(stage, ".self_attn.attention", attended, &plan->queries);
+        k->attention(k, attended, queries, layer->cache, heads, pass->rows, pass->longest);
+    return observe(stage, ".self_attn.attention", attended, &model->plan.queries);
 }
 
 static bool feed_forward(const Stage *stage) {
@@ -155,13 +185,13 @@ static bool feed_forward(const Stage *stage) {
     Tensor gate_up = live(stage, layer->gate_up), activated = live(stage, layer->activated);
     Tensor gate = tensor_cols(gate_up, 0, gate_up.cols / 2);
     Tensor up = tensor_cols(gate_up, gate.cols, gate.cols);
-    stage->k->matmul(stage->k, gate_up, live(stage, layer->mlp_normed), weights->gate_up);
+    linear(stage, gate_up, live(stage, layer->mlp_normed), weights->gate_up, weights->gate_up_bias);
     TRY(observe(stage, ".mlp.gate_proj", gate, ffn) && observe(stage, ".mlp.up_proj", up, ffn));
     stage->k->swiglu(stage->k, input_share(stage, activated, *ffn), gate, up);
     if (stage->recomputing)
         return group_gather_columns(stage->model->setup.group, activated, *ffn, stage->error);
     return observe(stage, ".mlp.act_fn", input_share(stage, activated, *ffn), ffn) &&
-           project(stage, ".mlp.down_proj", activated, *ffn, weights->down);
+           project(stage, ".mlp.down_proj", activated, *ffn, weights->down, weights->down_bias);
 }
 
 static bool run_layer(Stage *stage) {
@@ -178,7 +208,8 @@ static bool run_layer(Stage *stage) {
         stage->k->select_rows(stage->k, attended, layer->attended, pass->outputs);
         stage->k->select_rows(stage->k, residual, layer->input, pass->outputs);
     }
-    TRY(project(stage, ".self_attn.o_proj", attended, model->plan.queries, weights->output));
+    TRY(project(stage, ".self_attn.o_proj", attended, model->plan.queries, weights->output,
+                weights->output_bias));
     add_norm(stage, layer->mlp_normed, layer->middle, residual, weights->mlp_norm);
     return observe(stage, ".post_attention_layernorm", live(stage, layer->mlp_normed), NULL) &&
            feed_forward(stage);
@@ -221,5 +252,5 @@ bool forward_logits(const Model *model, const Pass *pass, const Activations *act
     narrow_to_outputs(&stage, outputs);
     return multiply_and_gather(&stage, "lm_head", live(&stage, activations->logits),
                                tensor_rows(activations->normed, outputs.begin, stage.rows),
-                               model->head, &model->plan.vocabulary);
+                               model->head, NULL, &model->plan.vocabulary);
 }

@@ -7,10 +7,10 @@
 // Each tensor has a row for every row of a pass. Layers may share them, and `input` may be
 // `middle`; only the cache must be a layer's own.
 typedef struct {
-    Tensor input;            // f32: the residual stream as the layer finds it
-    Tensor attention_normed; // operand
-    Tensor qkv;              // f32: this rank's heads
-    Tensor queries;          // operand: this rank's, rotated
+    Tensor input;                 // f32: the residual stream as the layer finds it
+    Tensor attention_normed;      // operand
+    Tensor raw_queries, raw_keys; // f32, dense: before the heads' norms, for the backward pass
+    Tensor queries;               // operand: this rank's, rotated
     KvPages cache;
     Tensor log_sums;   // f32: for the backward pass; without data when there is none
     Tensor attended;   // operand: all heads; this rank's under the fast plan
@@ -22,6 +22,7 @@ typedef struct {
 
 typedef struct {
     LayerActivations *layers;
+    Tensor qkv;           // f32: this rank's heads
     Tensor branch;        // f32: what attention or the MLP adds to the residual stream
     Tensor kept_attended; // operand: the last layer's, for the output rows alone
     Tensor residual;      // f32: the final residual of each output row
@@ -43,7 +44,11 @@ typedef struct {
     Observer *observer; // may be NULL
 } Pass;
 
-// One layer's tensors, all but the cache.
+// A tensor with a row for every row of a pass.
+bool activation_create(Arena *arena, const Model *model, Format format, int cols, Tensor *tensor,
+                       Error *error);
+
+// One layer's tensors, all but the cache and those for the backward pass.
 bool layer_activations_create(Arena *arena, const Model *model, LayerActivations *layer,
                               Error *error);
 

@@ -30,6 +30,9 @@ static bool read_stored(const Loader *loader, const WeightSpec *spec, int row, i
     const StoredTensor *stored = loader->source->checkpoint->weights[spec->index];
     piece->data = loader->on_host;
     stored_format(stored, &piece->format);
+    if (spec->is_bias) // a column here, and a row in the file
+        return stored_read(stored, 0, row, tensor_dense(piece->data, piece->format, 1, piece->rows),
+                           error);
     return stored_read(stored, row, col, *piece, error);
 }
 
@@ -53,7 +56,7 @@ static bool read_widened(const Loader *loader, const WeightSpec *spec, int row, 
         uint16_t narrow;
         memcpy(&narrow, (const char *)loader->on_host + 2 * i, sizeof narrow);
         float wide = stored.format == FORMAT_F16 ? from_f16(narrow) : from_bf16(narrow);
-        loader->on_host[i] = stored.data ? wide : 1.0f;
+        loader->on_host[i] = stored.data ? wide : spec->is_bias ? 0.0f : 1.0f;
     }
     loader->kernels->device->copy(loader->kernels->device, out,
                                   tensor_dense(loader->on_host, FORMAT_F32, out.rows, out.cols));
@@ -108,8 +111,7 @@ bool model_load(Model *model, const ModelSource *source, Error *error) {
         WeightSpec spec = weight_spec(&model->config, index);
         WeightSlot slot = model_slot(model, &spec);
         loaded = spec.is_vector
-                     ? loader_read(&loader, &spec, 0,
-                                   tensor_dense(slot.vector, FORMAT_F32, 1, spec.cols), error)
+                     ? loader_read(&loader, &spec, slot.rows.begin, slot_vector(slot), error)
                      : load_matrix(&loader, &spec, slot, error);
     }
     arena_release(&scratch);

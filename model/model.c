@@ -6,6 +6,17 @@ Range model_part(const Model *model, Split split) {
     return split_range(split, model->setup.group->rank);
 }
 
+Tensor model_own_columns(const Model *model, Tensor whole, Split split) {
+    Range part = model_part(model, split);
+    return tensor_cols(whole, part.begin, range_size(part));
+}
+
+Heads model_heads(const Model *model, int layer) {
+    Heads heads = model->plan.heads;
+    heads.window = family_window(&model->config.family, layer);
+    return heads;
+}
+
 int model_widest(const Model *model) {
     ModelShape shape = model->config.shape;
     return MAX(shape.hidden, MAX(shape.ffn, shape.heads * shape.head_size));
@@ -46,6 +57,22 @@ static LayerWeights take_layer_matrices(const Model *model, Slab *slab) {
     return layer;
 }
 
+static float *take_vector(Slab *slab, bool wanted, int count) {
+    return wanted ? slab_take(slab, count * sizeof(float)) : NULL;
+}
+
+static void take_layer_vectors(const ModelConfig *config, Slab *slab, LayerWeights *layer) {
+    const Family *family = &config->family;
+    layer->attention_norm = take_vector(slab, true, config->shape.hidden);
+    layer->mlp_norm = take_vector(slab, true, config->shape.hidden);
+    layer->qkv_bias = take_vector(slab, family->qkv_bias, layer->qkv.rows);
+    layer->output_bias = take_vector(slab, family->output_bias, layer->output.rows);
+    layer->gate_up_bias = take_vector(slab, family->mlp_bias, layer->gate_up.rows);
+    layer->down_bias = take_vector(slab, family->mlp_bias, layer->down.rows);
+    layer->query_norm = take_vector(slab, family->head_norms, config->shape.head_size);
+    layer->key_norm = take_vector(slab, family->head_norms, config->shape.head_size);
+}
+
 static size_t lay_out_weights(Model *model, void *memory) {
     Slab slab = {memory};
     int hidden = model->config.shape.hidden;
@@ -55,8 +82,7 @@ static size_t lay_out_weights(Model *model, void *memory) {
         LayerWeights *layer = &model->layers[i];
         *layer = i > 0 && model->setup.streams_layers ? model->layers[0]
                                                       : take_layer_matrices(model, &slab);
-        layer->attention_norm = slab_take(&slab, hidden * sizeof(float));
-        layer->mlp_norm = slab_take(&slab, hidden * sizeof(float));
+        take_layer_vectors(&model->config, &slab, layer);
     }
     model->final_norm = slab_take(&slab, hidden * sizeof(float));
     model->head =
@@ -123,17 +149,20 @@ WeightSlot model_slot(const Model *model, const WeightSpec *spec) {
     const WeightSlot slots[] = {
         [WEIGHT_EMBEDDING] = {tokens, all, NULL, model->embedding},
         [WEIGHT_ATTENTION_NORM] = {one, all, layer->attention_norm},
-        [WEIGHT_QUERY] = {queries, all, NULL, layer->qkv},
-        [WEIGHT_KEY] = {plan->kv_rows, all, NULL, layer->qkv, range_size(queries)},
-        [WEIGHT_VALUE] = {plan->kv_rows, all, NULL, layer->qkv,
+        [WEIGHT_QUERY] = {queries, all, layer->qkv_bias, layer->qkv},
+        [WEIGHT_KEY] = {plan->kv_rows, all, layer->qkv_bias, layer->qkv, range_size(queries)},
+        [WEIGHT_VALUE] = {plan->kv_rows, all, layer->qkv_bias, layer->qkv,
                           range_size(queries) + range_size(plan->kv_rows)},
-        [WEIGHT_OUTPUT] = {output.rows, output.cols, NULL, layer->output},
+        [WEIGHT_QUERY_NORM] = {one, all, layer->query_norm},
+        [WEIGHT_KEY_NORM] = {one, all, layer->key_norm},
+        [WEIGHT_OUTPUT] = {output.rows, output.cols, layer->output_bias, layer->output},
         [WEIGHT_MLP_NORM] = {one, all, layer->mlp_norm},
-        [WEIGHT_GATE] = {ffn, all, NULL, layer->gate_up},
-        [WEIGHT_UP] = {ffn, all, NULL, layer->gate_up, range_size(ffn)},
-        [WEIGHT_DOWN] = {down.rows, down.cols, NULL, layer->down},
+        [WEIGHT_GATE] = {ffn, all, layer->gate_up_bias, layer->gate_up},
+        [WEIGHT_UP] = {ffn, all, layer->gate_up_bias, layer->gate_up, range_size(ffn)},
+        [WEIGHT_DOWN] = {down.rows, down.cols, layer->down_bias, layer->down},
         [WEIGHT_FINAL_NORM] = {one, all, model->final_norm},
         [WEIGHT_HEAD] = {tokens, all, NULL, model->head},
     };
-    return slots[spec->kind];
+    WeightSlot slot = slots[weight_without_bias(spec->kind)];
+    return spec->is_bias ? (WeightSlot){slot.rows, all, slot.vector + slot.first_row} : slot;
 }

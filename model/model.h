@@ -11,6 +11,9 @@ typedef struct {
     Matrix output;
     Matrix gate_up; // the same for gate and up
     Matrix down;
+    // NULL where the family has none. A bias has the rows of its matrix.
+    float *qkv_bias, *output_bias, *gate_up_bias, *down_bias;
+    float *query_norm, *key_norm;
 } LayerWeights;
 
 typedef struct {
@@ -57,10 +60,18 @@ typedef struct {
 
 WeightSlot model_slot(const Model *model, const WeightSpec *spec);
 
+static inline Tensor slot_vector(WeightSlot slot) {
+    return tensor_dense(slot.vector, FORMAT_F32, range_size(slot.rows), range_size(slot.cols));
+}
+
 Matrix model_take_matrix(const Model *model, Slab *slab, int rows, int cols);
 
 // This rank's part of a split.
 Range model_part(const Model *model, Split split);
+Tensor model_own_columns(const Model *model, Tensor whole, Split split);
+
+// This rank's heads, with a layer's window.
+Heads model_heads(const Model *model, int layer);
 
 // The most columns that any tensor between two operations has, logits aside.
 int model_widest(const Model *model);

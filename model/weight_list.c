@@ -5,16 +5,17 @@
 
 #include <stdio.h>
 
-enum { WEIGHTS_PER_LAYER = WEIGHT_DOWN - WEIGHT_EMBEDDING };
-
 #define THREE_DEVIATIONS 0.9973002f
 
+// A bias has no name of its own.
 static const char *const module_names[] = {
     [WEIGHT_EMBEDDING] = "model.embed_tokens",
     [WEIGHT_ATTENTION_NORM] = "input_layernorm",
     [WEIGHT_QUERY] = "self_attn.q_proj",
     [WEIGHT_KEY] = "self_attn.k_proj",
     [WEIGHT_VALUE] = "self_attn.v_proj",
+    [WEIGHT_QUERY_NORM] = "self_attn.q_norm",
+    [WEIGHT_KEY_NORM] = "self_attn.k_norm",
     [WEIGHT_OUTPUT] = "self_attn.o_proj",
     [WEIGHT_MLP_NORM] = "post_attention_layernorm",
     [WEIGHT_GATE] = "mlp.gate_proj",
@@ -24,6 +25,41 @@ static const char *const module_names[] = {
     [WEIGHT_HEAD] = "lm_head",
 };
 
+WeightKind weight_without_bias(WeightKind kind) {
+    return module_names[kind] ? kind : kind - 1;
+}
+
+bool weight_exists(const ModelConfig *config, WeightKind kind) {
+    switch (kind) {
+    case WEIGHT_QUERY_BIAS:
+    case WEIGHT_KEY_BIAS:
+    case WEIGHT_VALUE_BIAS:
+        return config->family.qkv_bias;
+    case WEIGHT_QUERY_NORM:
+    case WEIGHT_KEY_NORM:
+        return config->family.head_norms;
+    case WEIGHT_OUTPUT_BIAS:
+        return config->family.output_bias;
+    case WEIGHT_GATE_BIAS:
+    case WEIGHT_UP_BIAS:
+    case WEIGHT_DOWN_BIAS:
+        return config->family.mlp_bias;
+    default:
+        return kind != WEIGHT_HEAD || !config->tied;
+    }
+}
+
+static int kinds_before(const ModelConfig *config, WeightKind end) {
+    int count = 0;
+    for (WeightKind kind = 0; kind < end; kind++)
+        count += weight_exists(config, kind);
+    return count;
+}
+
+static int weights_in_layer(const ModelConfig *config) {
+    return kinds_before(config, WEIGHT_FINAL_NORM) - 1;
+}
+
 int weight_count(const ModelConfig *config) {
     return weight_index(config, WEIGHT_HEAD, 0) + !config->tied;
 }
@@ -31,36 +67,48 @@ int weight_count(const ModelConfig *config) {
 int weight_index(const ModelConfig *config, WeightKind kind, int layer) {
     if (kind == WEIGHT_EMBEDDING)
         return 0;
-    return (int)kind + WEIGHTS_PER_LAYER * (kind > WEIGHT_DOWN ? config->layers - 1 : layer);
+    return kinds_before(config, kind) +
+           weights_in_layer(config) * (kind >= WEIGHT_FINAL_NORM ? config->layers - 1 : layer);
+}
+
+static void set_shape(ModelShape shape, WeightKind kind, WeightSpec *spec) {
+    int queries = shape.heads * shape.head_size, keys = shape.kv_heads * shape.head_size;
+    const struct {
+        int rows, cols; // no rows for a norm
+    } shapes[] = {
+        [WEIGHT_EMBEDDING] = {shape.vocabulary, shape.hidden},
+        [WEIGHT_ATTENTION_NORM] = {0, shape.hidden},
+        [WEIGHT_QUERY] = {queries, shape.hidden},
+        [WEIGHT_KEY] = {keys, shape.hidden},
+        [WEIGHT_VALUE] = {keys, shape.hidden},
+        [WEIGHT_QUERY_NORM] = {0, shape.head_size},
+        [WEIGHT_KEY_NORM] = {0, shape.head_size},
+        [WEIGHT_OUTPUT] = {shape.hidden, queries},
+        [WEIGHT_MLP_NORM] = {0, shape.hidden},
+        [WEIGHT_GATE] = {shape.ffn, shape.hidden},
+        [WEIGHT_UP] = {shape.ffn, shape.hidden},
+        [WEIGHT_DOWN] = {shape.hidden, shape.ffn},
+        [WEIGHT_FINAL_NORM] = {0, shape.hidden},
+        [WEIGHT_HEAD] = {shape.vocabulary, shape.hidden},
+    };
+    spec->is_vector = spec->is_bias || shapes[kind].rows == 0;
+    spec->rows = MAX(shapes[kind].rows, 1);
+    spec->cols = spec->is_bias ? 1 : shapes[kind].cols;
 }
 
 WeightSpec weight_spec(const ModelConfig *config, int index) {
-    int layer = MIN(MAX(index - 1, 0) / WEIGHTS_PER_LAYER, config->layers - 1);
-    WeightKind kind = (WeightKind)(index - layer * WEIGHTS_PER_LAYER);
-    ModelShape shape = config->shape;
-    int queries = shape.heads * shape.head_size, keys = shape.kv_heads * shape.head_size;
-    const int rows[WEIGHT_HEAD + 1] = {[WEIGHT_EMBEDDING] = shape.vocabulary,
-                                       [WEIGHT_QUERY] = queries,
-                                       [WEIGHT_KEY] = keys,
-                                       [WEIGHT_VALUE] = keys,
-                                       [WEIGHT_OUTPUT] = shape.hidden,
-                                       [WEIGHT_GATE] = shape.ffn,
-                                       [WEIGHT_UP] = shape.ffn,
-                                       [WEIGHT_DOWN] = shape.hidden,
-                                       [WEIGHT_HEAD] = shape.vocabulary};
-    WeightSpec spec = {index,
-                       kind,
-                       layer,
-                       .is_vector = rows[kind] == 0,
-                       .rows = MAX(rows[kind], 1),
-                       .cols = shape.hidden};
-    if (kind == WEIGHT_OUTPUT || kind == WEIGHT_DOWN)
-        spec.cols = kind == WEIGHT_OUTPUT ? queries : shape.ffn;
-    if (kind == WEIGHT_EMBEDDING || kind > WEIGHT_DOWN)
-        snprintf(spec.name, sizeof spec.name, "%s.weight", module_names[kind]);
+    int per_layer = weights_in_layer(config);
+    WeightSpec spec = {index, .layer = MIN(MAX(index - 1, 0) / per_layer, config->layers - 1)};
+    for (int left = index - spec.layer * per_layer; left > 0 && spec.kind < WEIGHT_HEAD;)
+        left -= weight_exists(config, ++spec.kind);
+    WeightKind module = weight_without_bias(spec.kind);
+    spec.is_bias = module != spec.kind;
+    set_shape(config->shape, module, &spec);
+    if (module == WEIGHT_EMBEDDING || module >= WEIGHT_FINAL_NORM)
+        snprintf(spec.name, sizeof spec.name, "%s.weight", module_names[module]);
     else
-        snprintf(spec.name, sizeof spec.name, "model.layers.%d.%s.weight", layer,
-                 module_names[kind]);
+        snprintf(spec.name, sizeof spec.name, "model.layers.%d.%s.%s", spec.layer,
+                 module_names[module], spec.is_bias ? "bias" : "weight");
     return spec;
 }
 

@@ -21,8 +21,7 @@ static Tensor live(const Backward *b, Tensor tensor) {
 }
 
 static Tensor own_columns(const Backward *b, Tensor whole, Split split) {
-    Range part = model_part(b->model, split);
-    return tensor_cols(whole, part.begin, range_size(part));
+    return model_own_columns(b->model, whole, split);
 }
 
 static Parameter *parameter(const Backward *b, WeightKind kind) {
@@ -67,17 +66,24 @@ static bool finish_weight(const Backward *b, WeightKind kind) {
            (!round.on_gradient || round.on_gradient(round.context, parameter(b, kind), b->error));
 }
 
-// `gradient` is that of the whole output of a matrix whose input was `x`.
-static bool weight_backward(const Backward *b, WeightKind kind, Tensor gradient, Tensor x) {
+static bool rows_backward(const Backward *b, WeightKind kind, Tensor gradient, Tensor x) {
     Range rows = parameter(b, kind)->slot.rows;
     Tensor out = contribution(b, kind);
     // Ranks that share a KV head must get the same gradient, and cuBLAS's bits follow the shape.
-    bool by_head = (kind == WEIGHT_KEY || kind == WEIGHT_VALUE) && !b->model->setup.exact_kernels &&
+    bool by_head = kind >= WEIGHT_KEY && kind <= WEIGHT_VALUE_BIAS &&
+                   !b->model->setup.exact_kernels &&
                    b->model->config.shape.kv_heads % b->model->setup.group->size != 0;
     for (int row = 0, step = by_head ? b->plan->heads.size : out.rows; row < out.rows; row += step)
         b->k->weight_gradient(b->k, tensor_rows(out, row, step),
                               tensor_cols(gradient, rows.begin + row, step), live(b, x), false);
     return finish_weight(b, kind);
+}
+
+// `gradient` is that of the whole output of a matrix whose input was `x`.
+static bool weight_backward(const Backward *b, WeightKind kind, Tensor gradient, Tensor x) {
+    WeightKind bias = kind + 1;
+    return rows_backward(b, kind, gradient, x) &&
+           (!weight_exists(&b->model->config, bias) || rows_backward(b, bias, gradient, b->g.ones));
 }
 
 // Both gradients of a matrix that reads a norm's output. Its term of that output's gradient is
@@ -140,13 +146,73 @@ static bool mlp_backward(const Backward *b, const LayerActivations *layer) {
            norm_backward(b, WEIGHT_MLP_NORM, layer->middle);
 }
 
+// The memory of `tensor`, as a dense tensor of another shape.
+static Tensor reshaped(Tensor tensor, int rows, int cols) {
+    return tensor_dense(tensor.data, tensor.format, rows, cols);
+}
+
+// Turns this rank's heads of `pieces` back through RoPE and their norm, into its columns of
+// `whole`. `raw` was the norm's input. It uses up the tensors that held the gradient of attention's
+// output.
+static bool head_norm_backward(const Backward *b, WeightKind kind, Tensor whole, Tensor pieces,
+                               Tensor raw, const Split *split) {
+    const Gradients *g = &b->g;
+    const Kernels *k = b->k;
+    Tensor out = own_columns(b, whole, *split), normed = reshaped(g->heads, out.rows, out.cols);
+    int size = b->plan->heads.size, count = out.rows * (out.cols / size);
+    k->fold_heads(k, normed, pieces, split->merge, size, b->trainer->pass.rows,
+                  b->model->rotations);
+    TRY(observe(b, kind == WEIGHT_KEY_NORM ? ".self_attn.k_norm" : ".self_attn.q_norm", normed,
+                split));
+    k->norm_backward(k, reshaped(g->attended, count, size),
+                     reshaped(g->attended_rounded, count, size), reshaped(normed, count, size),
+                     reshaped(raw, count, size), parameter(b, kind)->slot.vector,
+                     b->model->config.norm_epsilon, true);
+    k->device->copy(k->device, out, reshaped(g->attended_rounded, out.rows, out.cols));
+    // Each head's rank adds over the tokens, and then every rank over the heads.
+    Tensor by_head = reshaped(g->norm_pieces, 1, whole.cols);
+    k->column_sums(k, own_columns(b, by_head, *split).data, normed);
+    TRY(group_gather_columns(b->model->setup.group, by_head, *split, b->error));
+    k->column_sums(k, contribution(b, kind).data, reshaped(by_head, whole.cols / size, size));
+    return finish_weight(b, kind);
+}
+
+static bool queries_backward(const Backward *b, const LayerActivations *layer) {
+    const Gradients *g = &b->g;
+    const Split *queries = &b->plan->queries;
+    if (b->model->config.family.head_norms)
+        TRY(head_norm_backward(b, WEIGHT_QUERY_NORM, g->queries, g->attended, layer->raw_queries,
+                               queries));
+    else
+        b->k->fold_heads(b->k, own_columns(b, g->queries, *queries), g->attended, 1,
+                         b->plan->heads.size, b->trainer->pass.rows, b->model->rotations);
+    return share(b, ".self_attn.q_proj", g->queries, queries);
+}
+
+static bool keys_backward(const Backward *b, const LayerActivations *layer) {
+    const Gradients *g = &b->g;
+    const Split *keys = &b->plan->keys;
+    int group_size = b->plan->heads.group_size;
+    if (!b->model->config.family.head_norms) {
+        b->k->fold_heads(b->k, g->keys, g->key_pieces, group_size, b->plan->heads.size,
+                         b->trainer->pass.rows, b->model->rotations);
+        return true;
+    }
+    // Only the ranks that have a KV head know its norm's input, and the first of them answers for
+    // it.
+    Range owned = model_part(b->model, *keys);
+    Tensor pieces =
+        tensor_cols(g->key_pieces, owned.begin * group_size, range_size(owned) * group_size);
+    return head_norm_backward(b, WEIGHT_KEY_NORM, g->keys, pieces, layer->raw_keys, keys) &&
+           group_gather_columns(b->model->setup.group, g->keys, *keys, b->error);
+}
+
 // From the gradient of attention's output to those of q_proj, k_proj and v_proj.
 static bool heads_backward(const Backward *b, const LayerActivations *layer) {
     const Gradients *g = &b->g;
     const Kernels *k = b->k;
     const Split *queries = &b->plan->queries;
-    Heads heads = b->plan->heads;
-    const Row *rows = b->trainer->pass.rows;
+    Heads heads = model_heads(b->model, b->layer);
     k->round(k, g->attended_rounded, g->attended);
     AttentionBackward work = {.query_gradient = g->attended,
                               .key_pieces = own_columns(b, g->key_pieces, *queries),
@@ -159,14 +225,10 @@ static bool heads_backward(const Backward *b, const LayerActivations *layer) {
                               .heads = heads,
                               .length = b->trainer->length};
     k->attention_backward(k, &work);
-    k->fold_heads(k, own_columns(b, g->queries, *queries), g->attended, 1, heads.size, rows,
-                  b->model->rotations);
-    TRY(share(b, ".self_attn.q_proj", g->queries, queries) &&
-        share(b, ".self_attn.k_by_head", g->key_pieces, queries) &&
-        share(b, ".self_attn.v_by_head", g->value_pieces, queries));
-    k->fold_heads(k, g->keys, g->key_pieces, heads.group_size, heads.size, rows,
-                  b->model->rotations);
-    k->fold_heads(k, g->values, g->value_pieces, heads.group_size, heads.size, rows, NULL);
+    TRY(queries_backward(b, layer) && share(b, ".self_attn.k_by_head", g->key_pieces, queries) &&
+        share(b, ".self_attn.v_by_head", g->value_pieces, queries) && keys_backward(b, layer));
+    k->fold_heads(k, g->values, g->value_pieces, heads.group_size, heads.size,
+                  b->trainer->pass.rows, NULL);
     return observe(b, ".self_attn.k_proj", g->keys, NULL) &&
            observe(b, ".self_attn.v_proj", g->values, NULL);
 }

@@ -64,6 +64,11 @@ static bool fit_model(const JobConfig *config, Notices notices, JobInputs *input
     ModelConfig *model = &inputs->source.config;
     int tokens = tokenizer_size(inputs->tokenizer);
     int length = MAX(config->data.length, config->validates ? config->validation_data.length : 0);
+    if (model->family.drops_attention)
+        return BAD_INPUT(
+            error,
+            "attention_dropout is not supported in training; set it to 0 in the config of %s",
+            inputs->source.name);
     config_adopt_tokens(model, tokenizer_bos(inputs->tokenizer), tokenizer_eos(inputs->tokenizer));
     if (inputs->source.checkpoint)
         return length <= model->context ||

@@ -84,7 +84,7 @@ static bool fetch(Parameters *parameters, const Parameter *p, bool forward, bool
     TRY(gather_slot(parameters, p, &slot, error));
     world_progress(parameters->mesh.data->world);
     if (p->spec.is_vector)
-        k->device->copy(k->device, tensor_dense(p->slot.vector, FORMAT_F32, 1, slot.cols), slot);
+        k->device->copy(k->device, slot_vector(p->slot), slot);
     else if (forward)
         k->pack(k, p->slot.matrix, p->slot.first_row, slot);
     return !backward || p->transposed.cols == 0 || transpose(parameters, p, slot, error);
@@ -108,6 +108,8 @@ bool parameters_publish(Parameters *parameters, Error *error) {
 bool parameters_fetch_layer(Parameters *parameters, int layer, bool forward, bool backward,
                             Error *error) {
     for (WeightKind kind = WEIGHT_QUERY; kind <= WEIGHT_DOWN; kind++) {
+        if (!weight_exists(&parameters->model->config, kind))
+            continue;
         const Parameter *p = parameter_of(parameters, kind, layer);
         TRY(!is_streamed(parameters, p) || fetch(parameters, p, forward, backward, error));
     }

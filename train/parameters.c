@@ -23,7 +23,7 @@ Format parameter_operand_format(const Parameters *parameters, const Parameter *p
 }
 
 Split parameter_row_split(const Model *model, WeightKind kind) {
-    switch (kind) {
+    switch (weight_without_bias(kind)) {
     case WEIGHT_EMBEDDING:
     case WEIGHT_HEAD:
         return model->plan.vocabulary;
@@ -39,7 +39,7 @@ Split parameter_row_split(const Model *model, WeightKind kind) {
     case WEIGHT_DOWN:
         return model->plan.hidden;
     default:
-        return split_evenly(1, model->setup.group->size); // every rank has the vector; one owns it
+        return split_evenly(1, model->setup.group->size); // every rank has the norm; one owns it
     }
 }
 

@@ -28,6 +28,9 @@ typedef struct {
     Tensor attended, attended_rounded; // mine: f32 (later the rotated queries'), and operand
     Tensor key_pieces, value_pieces;   // f32: a head for every query head
     Tensor queries, keys, values;      // operands: whole
+    Tensor heads;                      // f32, dense: my query or key heads, after their norm
+    Tensor norm_pieces; // f32, one row: each head's part of that norm's weights' gradient
+    Tensor ones;        // operand, one column: the input that a bias multiplies
 } Gradients;
 
 typedef struct {

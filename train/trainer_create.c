@@ -6,14 +6,15 @@
 // Logits are made a piece at a time, or they would be the largest tensor by far.
 enum { CPU_LOGITS_AT_ONCE = 1 << 25, GPU_LOGITS_AT_ONCE = 1 << 28, MOST_ROWS = 1 << 24 };
 
-static bool create(Arena *arena, const Trainer *trainer, Format format, int cols, Tensor *tensor,
-                   Error *error) {
-    return device_tensor(trainer->runtime->device, arena, format, trainer->model.setup.rows, cols,
-                         tensor, error);
-}
-
 static int pages_for(BatchShape shape) {
     return shape.sequences * kv_pages_for(shape.length);
+}
+
+// Without padding, so that its heads can be taken as the rows of another tensor.
+static bool create_heads(Arena *arena, const Model *model, int cols, Tensor *tensor, Error *error) {
+    TRY(activation_create(arena, model, FORMAT_F32, cols, tensor, error));
+    tensor->stride = (size_t)cols;
+    return true;
 }
 
 static bool add_attention_state(Arena *arena, const Trainer *trainer, LayerActivations *layer,
@@ -24,8 +25,14 @@ static bool add_attention_state(Arena *arena, const Trainer *trainer, LayerActiv
     layer->cache = (KvPages){device->alloc(device, arena, pages * kv_page_bytes(model), error),
                              model->setup.format, trainer->device_page_table,
                              kv_pages_for(model->setup.context)};
-    return layer->cache.data && create(arena, trainer, FORMAT_F32, model->plan.heads.query_count,
-                                       &layer->log_sums, error);
+    Heads heads = model->plan.heads;
+    TRY(layer->cache.data &&
+        activation_create(arena, model, FORMAT_F32, heads.query_count, &layer->log_sums, error));
+    return !model->config.family.head_norms ||
+           (create_heads(arena, model, heads.query_count * heads.size, &layer->raw_queries,
+                         error) &&
+            create_heads(arena, model, range_size(model_part(model, model->plan.keys)),
+                         &layer->raw_keys, error));
 }
 
 static bool create_activations(Arena *arena, Trainer *trainer, Error *error) {
@@ -35,14 +42,36 @@ static bool create_activations(Arena *arena, Trainer *trainer, Error *error) {
     TRY(add_attention_state(arena, trainer, &shared, error));
     for (int index = 0; index < model->config.layers; index++) {
         LayerActivations *layer = &trainer->activations.layers[index];
-        *layer = shared; // the backward pass never reads `qkv`, so that stays shared
+        *layer = shared;
         if (trainer_recomputes(trainer, index))
-            TRY(create(arena, trainer, FORMAT_F32, model->config.shape.hidden, &layer->input,
-                       error));
+            TRY(activation_create(arena, model, FORMAT_F32, model->config.shape.hidden,
+                                  &layer->input, error));
         else
             TRY(layer_activations_create(arena, model, layer, error) &&
                 add_attention_state(arena, trainer, layer, error));
     }
+    return true;
+}
+
+// What only some families need.
+static bool create_family_gradients(Arena *arena, Trainer *trainer, Error *error) {
+    const Model *model = &trainer->model;
+    const Family *family = &model->config.family;
+    Device *device = trainer->runtime->device;
+    Gradients *g = &trainer->gradients;
+    if (family->head_norms)
+        TRY(create_heads(arena, model, g->attended.cols, &g->heads, error) &&
+            device_tensor(device, arena, FORMAT_F32, 1, model->plan.queries.total, &g->norm_pieces,
+                          error));
+    if (!family->qkv_bias && !family->mlp_bias)
+        return true;
+    int rows = model->setup.rows;
+    float *one = device->alloc_host(device, arena, sizeof *one, error), *on_device;
+    TRY(one && (on_device = device->alloc(device, arena, sizeof *one, error)) &&
+        activation_create(arena, model, model->setup.format, 1, &g->ones, error));
+    *one = 1;
+    device_copy_bytes(device, on_device, one, sizeof *one);
+    model->kernels.round(&model->kernels, g->ones, (Tensor){on_device, FORMAT_F32, rows, 1, 0});
     return true;
 }
 
@@ -73,7 +102,8 @@ static bool create_gradients(Arena *arena, Trainer *trainer, Error *error) {
         {&g->values, operand, split_size(plan->keys)},
     };
     for (size_t i = 0; i < COUNT_OF(wanted); i++)
-        TRY(create(arena, trainer, wanted[i].format, wanted[i].cols, wanted[i].tensor, error));
+        TRY(activation_create(arena, model, wanted[i].format, wanted[i].cols, wanted[i].tensor,
+                              error));
     return device_tensor(trainer->runtime->device, arena, operand, model->setup.logit_rows,
                          plan->vocabulary.total, &g->logits, error);
 }
@@ -121,7 +151,8 @@ static bool allocate(Arena *arena, Trainer *trainer, const ModelConfig *config, 
            model_allocate(arena, model, error) &&
            parameters_create(arena, model, mesh, setup.parameters, &trainer->parameters, error) &&
            create_batch(arena, trainer, error) && create_activations(arena, trainer, error) &&
-           (!setup.parameters.trains || create_gradients(arena, trainer, error)) &&
+           (!setup.parameters.trains || (create_gradients(arena, trainer, error) &&
+                                         create_family_gradients(arena, trainer, error))) &&
            probe_open(arena, runtime, model, setup.records, &trainer->observer, error);
 }
 

@@ -84,8 +84,10 @@ typedef struct {
     float block_values[TASK_QUERIES * PRODUCT_WIDTH];
     float top[TASK_QUERIES], total[TASK_QUERIES];
     BlockMerge merge[TASK_QUERIES];
-    int visible[TASK_QUERIES]; // keys of the current page
-    float wide[];              // the queries, and then as much again for their outputs
+    // Counted from the current page's first key: the end of what a query sees, and its start, which
+    // is negative after the query's first page.
+    int visible[TASK_QUERIES], start[TASK_QUERIES];
+    float wide[]; // the queries, and then as much again for their outputs
 } Scratch;
 
 static size_t wide_floats(int head_size) {
@@ -109,17 +111,19 @@ TEMPLATE float weigh_keys(float *weights, int count, float scale, Format format)
     return top;
 }
 
-static void weigh_query(Scratch *scratch, int query, Panels keys, bool first_page) {
+static void weigh_query(Scratch *scratch, int query, Panels keys) {
     float *weights = scratch->weights + (size_t)query * KEY_BLOCK;
     // Masked scores become -infinity, whose weight is +0, so that the loops have no remainder.
     int visible = scratch->visible[query], count = ROUND_UP(visible, SUM_LANES);
     for (int key = count - SUM_LANES; key < count && visible < count; key++)
         weights[key] = key < visible ? weights[key] : -INFINITY;
+    for (int key = 0; key < scratch->start[query]; key++)
+        weights[key] = -INFINITY;
     float scale = attention_scale(keys.inputs);
     float top = keys.format == FORMAT_BF16 ? weigh_keys(weights, count, scale, FORMAT_BF16)
                                            : weigh_keys(weights, count, scale, FORMAT_F32);
     float total = sum_block(weights, count);
-    if (!first_page) {
+    if (scratch->start[query] < 0) {
         BlockMerge merge = scratch->merge[query] = block_merge(scratch->top[query], top);
         total = merged(merge, scratch->total[query], total);
         top = merge.top;
@@ -134,19 +138,18 @@ static void merge_values(float *restrict output, const float *restrict values, i
         output[i] = merged(merge, output[i], values[i]);
 }
 
-static void attend_page(Scratch *scratch, WideRows queries, Tensor outputs, Page page,
-                        bool first_page) {
+static void attend_page(Scratch *scratch, WideRows queries, Tensor outputs, Page page) {
     product(scratch->weights, queries,
             panels_slice(page.keys, 0, scratch->visible[queries.rows - 1]));
     for (int query = 0; query < queries.rows; query++)
-        weigh_query(scratch, query, page.keys, first_page);
+        weigh_query(scratch, query, page.keys);
     for (int first = 0; first < outputs.cols; first += PRODUCT_WIDTH) {
         int count = MIN(PRODUCT_WIDTH, outputs.cols - first);
         product_ragged(scratch->block_values, wide_rows_at(scratch->weights, queries.rows),
                        panels_slice(page.values, first, count), scratch->visible);
         for (int query = 0; query < queries.rows; query++) {
             const float *values = scratch->block_values + (size_t)query * PRODUCT_WIDTH;
-            if (first_page)
+            if (scratch->start[query] >= 0)
                 memcpy(tensor_at(outputs, query, first), values, count * sizeof *values);
             else
                 merge_values(tensor_at(outputs, query, first), values, count,
@@ -168,13 +171,18 @@ static void attend(const Attention *job, Scratch *scratch, Range rows, Range hea
         widen_row(queries, query, query_at(job->queries, rows, heads, size, query),
                   job->queries.format, size);
     Row first = job->rows[rows.begin];
-    for (int block = 0; block <= first.position / KEY_BLOCK; block++) {
-        for (int query = 0; query < count; query++) {
-            int position = first.position + query / range_size(heads);
-            scratch->visible[query] = MIN(KEY_BLOCK, position + 1 - block * KEY_BLOCK);
+    int window = job->heads.window;
+    for (int block = window_start(window, first.position) / KEY_BLOCK;
+         block <= first.position / KEY_BLOCK; block++) {
+        for (queries.rows = 0; queries.rows < count; queries.rows++) {
+            int position = first.position + queries.rows / range_size(heads);
+            scratch->visible[queries.rows] = MIN(KEY_BLOCK, position + 1 - block * KEY_BLOCK);
+            scratch->start[queries.rows] = window_start(window, position) - block * KEY_BLOCK;
+            if (scratch->start[queries.rows] >= KEY_BLOCK) // this query and the rest start later
+                break;
         }
         attend_page(scratch, queries, outputs,
-                    find_page(job->cache, job->heads, first.sequence, block, kv_head), block == 0);
+                    find_page(job->cache, job->heads, first.sequence, block, kv_head));
     }
     for (int query = 0; query < count; query++) {
         const float *output = tensor_at(outputs, query, 0);

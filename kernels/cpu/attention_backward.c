@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     Tensor query_gradient, key_pieces, value_pieces, output_gradient, output, queries, log_sums;
     bool for_queries, for_keys; // whose gradients this task makes; the values go with the keys
+    int window;
     Scratch *scratch;
     Panels keys, values;          // of the current page, with its positions across lanes
     Panels key_columns;           // the keys with the head across lanes
@@ -84,8 +85,9 @@ TEMPLATE float output_dot(const void *output, const void *gradient, Format forma
 }
 
 // Turns one query's two rows of dot products into probabilities and their scores' gradients.
-TEMPLATE void differentiate_query(const Head *head, int position, int visible, Format format) {
+TEMPLATE void differentiate_query(const Head *head, int position, Range seen, Format format) {
     size_t query = position % KEY_BLOCK;
+    int visible = seen.end;
     int size = head->queries.cols;
     float scale = attention_scale(size), log_sum = *(float *)tensor_at(head->log_sums, position, 0);
     float delta = output_dot(tensor_at(head->output, position, 0),
@@ -104,6 +106,8 @@ TEMPLATE void differentiate_query(const Head *head, int position, int visible, F
         scores[key] = key < visible ? scores[key] : 0;
         gradients[key] = key < visible ? gradients[key] : 0;
     }
+    for (int key = 0; key < MIN(seen.begin, count); key++)
+        scores[key] = gradients[key] = 0;
     for (size_t key = 0; key < (size_t)count; key += PANEL) {
         size_t offset = key * KEY_BLOCK + query * PANEL;
         memcpy(scratch->probability_panels + offset, scores + key, sizeof(float[PANEL]));
@@ -111,12 +115,15 @@ TEMPLATE void differentiate_query(const Head *head, int position, int visible, F
     }
 }
 
-static void differentiate_block(const Head *head, int first, int count, bool diagonal) {
-    for (int query = 0; query < count; query++)
+static void differentiate_block(const Head *head, int first_key, int first, int count) {
+    for (int query = 0; query < count; query++) {
+        Range seen = {window_start(head->window, first + query) - first_key,
+                      keys_seen(query + 1, first_key == first)};
         if (head->queries.format == FORMAT_BF16)
-            differentiate_query(head, first + query, keys_seen(query + 1, diagonal), FORMAT_BF16);
+            differentiate_query(head, first + query, seen, FORMAT_BF16);
         else
-            differentiate_query(head, first + query, keys_seen(query + 1, diagonal), FORMAT_F32);
+            differentiate_query(head, first + query, seen, FORMAT_F32);
+    }
 }
 
 // sums[i][key] += dot(column i of x, the key's column of `weights`).
@@ -149,10 +156,10 @@ static void block_pair(const Head *head, int first_key, int first_query) {
     Tensor output_gradient = tensor_rows(head->output_gradient, first_query, count);
     multiply_with_keys(head, scratch->scores, queries, head->keys, diagonal);
     multiply_with_keys(head, scratch->score_gradients, output_gradient, head->values, diagonal);
-    differentiate_block(head, first_query, count, diagonal);
+    differentiate_block(head, first_key, first_query, count);
     if (head->for_queries)
         add_to_queries(head, tensor_rows(head->query_gradient, first_query, count), diagonal,
-                       first_key > 0);
+                       first_key > window_start(head->window, first_query));
     if (head->for_keys) {
         add_to_keys(head, head->value_sums, output_gradient, scratch->probability_panels, diagonal);
         add_to_keys(head, head->key_sums, queries, scratch->gradient_panels, diagonal);
@@ -190,6 +197,7 @@ static Head find_head(const AttentionBackward *work, int sequence, int index, Sc
                   SLICE(output, size),
                   SLICE(queries, size),
                   SLICE(log_sums, 1),
+                  .window = work->heads.window,
                   .scratch = scratch,
                   .keys = square_panels(scratch->heads, KEY_BLOCK, size),
                   .values = square_panels(scratch->heads + floats, KEY_BLOCK, size),
@@ -228,9 +236,12 @@ static void run_task(const void *context, int index, int thread) {
     Head head = find_head(job->work, sequence, query_head, thread_scratch(job->k, thread));
     head.for_keys = for_keys;
     head.for_queries = for_queries;
-    for (int block = keys.begin; block < MIN(keys.end, queries.end); block++)
+    int reach = window_reach(heads.window, job->blocks);
+    for (int block = MAX(keys.begin, queries.begin - reach); block < MIN(keys.end, queries.end);
+         block++)
         page_backward(&head, find_page(job->work->cache, heads, sequence, block, kv_head),
-                      block * KEY_BLOCK, (Range){MAX(block, queries.begin), queries.end});
+                      block * KEY_BLOCK,
+                      (Range){MAX(block, queries.begin), MIN(block + reach + 1, queries.end)});
 }
 
 void cpu_attention_backward(const Kernels *k, const AttentionBackward *work) {

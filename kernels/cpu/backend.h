@@ -63,6 +63,7 @@ OPERATION(fill_normal);
 OPERATION(embed);
 OPERATION(add_norm);
 OPERATION(matmul);
+OPERATION(norm_heads);
 OPERATION(rope_store);
 OPERATION(attention);
 OPERATION(swiglu);

@@ -52,6 +52,31 @@ void cpu_add_norm(const Kernels *k, Tensor normed, Tensor sum, Tensor residual, 
 }
 
 typedef struct {
+    Tensor qkv;
+    Heads heads;
+    const float *query_weight, *key_weight;
+    float epsilon;
+} NormHeads;
+
+static void norm_heads_row(const void *context, int row) {
+    const NormHeads *job = context;
+    int size = job->heads.size;
+    for (int head = 0; head < job->heads.query_count + job->heads.kv_count; head++) {
+        const float *weight = head < job->heads.query_count ? job->query_weight : job->key_weight;
+        float *values = tensor_at(job->qkv, row, head * size);
+        float scale = norm_scale(sum_of_squares(values, size), size, job->epsilon);
+        for (int i = 0; i < size; i++)
+            values[i] = values[i] * scale * weight[i];
+    }
+}
+
+void cpu_norm_heads(const Kernels *k, Tensor qkv, Heads heads, const float *query_weight,
+                    const float *key_weight, float epsilon) {
+    for_each_row(k, qkv, norm_heads_row,
+                 &(NormHeads){qkv, heads, query_weight, key_weight, epsilon});
+}
+
+typedef struct {
     Tensor out, gate, up;
 } Swiglu;
 

@@ -36,6 +36,7 @@ bool ISA_OPEN(Arena *arena, Kernels *kernels, Error *error) {
     kernels->embed = cpu_embed;
     kernels->add_norm = cpu_add_norm;
     kernels->matmul = cpu_matmul;
+    kernels->norm_heads = cpu_norm_heads;
     kernels->rope_store = cpu_rope_store;
     kernels->attention = cpu_attention;
     kernels->swiglu = cpu_swiglu;

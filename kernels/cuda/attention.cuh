@@ -27,6 +27,10 @@ struct Attention {
         return last < out.rows && rows[first].sequence == rows[last].sequence;
     }
 
+    __device__ int first_block(int position) const {
+        return window_start(heads.window, position) / KEY_BLOCK;
+    }
+
     template <Format F> __device__ float query(int row, int head, int i) const {
         return load_element(queries.data, F, index_in(queries, row, head * heads.size + i));
     }
@@ -34,6 +38,27 @@ struct Attention {
 
 // Computes the rows that are `tiled`.
 void attention_tiles(const Kernels *k, const Attention &attention);
+
+// The keys that a query sees, counted from a block's first. Either end may lie outside the block.
+struct Seen {
+    int begin, end;
+
+    __device__ Seen(int window, int position, int block)
+        : begin(window_start(window, position) - block * KEY_BLOCK),
+          end(min(position + 1 - block * KEY_BLOCK, KEY_BLOCK)) {}
+
+    __device__ bool has(int key) const {
+        return key >= begin && key < end;
+    }
+
+    __device__ bool any() const {
+        return begin < KEY_BLOCK && end > 0;
+    }
+
+    __device__ bool starts_here() const {
+        return begin >= 0;
+    }
+};
 
 // The softmax of some queries over the blocks so far, in shared memory.
 template <int QUERIES> struct alignas(16) Softmax {
@@ -48,14 +73,14 @@ template <int QUERIES> struct alignas(16) Softmax {
     // LANES neighbouring threads turn a query's dot products in `weights` into weights, with zeros
     // for masked keys. A whole warp calls it.
     template <Format F, int LANES>
-    __device__ void weigh(int query, int visible, float scale, bool first) {
+    __device__ void weigh(int query, Seen seen, float scale, bool first) {
         constexpr int OWN_SUMS = SUM_LANES / LANES;
         int lane = threadIdx.x % LANES;
         float scores[KEY_BLOCK / LANES], block_top = -INFINITY, sums[OWN_SUMS] = {};
 #pragma unroll
         for (int i = 0; i < KEY_BLOCK / LANES; i++) {
             float score = weights[query][i * LANES + lane] * scale;
-            scores[i] = i * LANES + lane < visible ? score : -INFINITY;
+            scores[i] = seen.has(i * LANES + lane) ? score : -INFINITY;
             block_top = larger(block_top, scores[i]);
         }
         block_top = largest_of_lanes<LANES>(block_top);
@@ -63,7 +88,7 @@ template <int QUERIES> struct alignas(16) Softmax {
         for (int i = 0; i < KEY_BLOCK / LANES; i++) {
             int key = i * LANES + lane;
             float weight = round_operand(F, exp_f32(scores[i] - block_top));
-            sums[i % OWN_SUMS] += weights[query][key] = key < visible ? weight : 0;
+            sums[i % OWN_SUMS] += weights[query][key] = seen.has(key) ? weight : 0;
         }
 #pragma unroll
         for (int half = OWN_SUMS / 2; half > 0; half /= 2)
@@ -72,7 +97,7 @@ template <int QUERIES> struct alignas(16) Softmax {
                 if (i < half)
                     sums[i] += sums[i + half];
         float block_total = fold_lanes<LANES>(sums[0]);
-        if (lane > 0 || visible <= 0)
+        if (lane > 0 || !seen.any())
             return;
         if (first) {
             top[query] = block_top;

@@ -72,6 +72,31 @@ struct Block {
     int index, first_row, count;
 };
 
+// The pairs of a block of queries and a block of keys that are not wholly masked.
+struct Band {
+    int blocks, reach;
+
+    __host__ __device__ explicit Band(const AttentionBackward &work)
+        : blocks(CEIL_DIV(work.length, KEY_BLOCK)), reach(window_reach(work.heads.window, blocks)) {
+    }
+
+    __host__ __device__ int pairs() const {
+        return blocks * (reach + 1) - reach * (reach + 1) / 2;
+    }
+
+    __device__ int key_blocks(int query_block) const {
+        return min(query_block, reach) + 1;
+    }
+
+    __device__ int first_key_block(int query_block) const {
+        return max(query_block - reach, 0);
+    }
+
+    __device__ int query_blocks(int key_block) const {
+        return min(blocks - key_block, reach + 1);
+    }
+};
+
 template <Format F> struct Pair {
     using SliceLoader = TermLoader<F, Shape::COLS, THREADS>;
     static constexpr size_t WEIGHT_STRIDE = KEY_BLOCK + 4;
@@ -79,7 +104,8 @@ template <Format F> struct Pair {
     const AttentionBackward &work;
     const BackwardWorkspace &space;
     Shared &shared;
-    int head, size, blocks;
+    int head, size;
+    Band band;
     Block queries, keys;
     Page page;
 
@@ -110,6 +136,7 @@ template <Format F> struct Pair {
             Shape::Sums dots = {};
             multiply_tile<Shape>(dots, shared.stages, rows_of(copy), lines(first), size);
             int lead = queries.first_row - keys.first_row - first;
+            unsigned window = work.heads.window > 0 ? work.heads.window : work.length;
             each_run<Shape>([&](int i, int j) {
                 int query = Shape::row(i), key = Shape::col(j);
                 float *weights = &shared.weights[query][first + key], run[4];
@@ -117,7 +144,8 @@ template <Format F> struct Pair {
 #pragma unroll
                 for (int n = 0; n < 4; n++) {
                     float weight = weigh(query, dots[i][j + n], run[n]);
-                    run[n] = key + n <= query + lead ? weight : 0;
+                    auto age = static_cast<unsigned>(query + lead - key - n); // huge if it is later
+                    run[n] = age < window ? weight : 0;
                 }
                 write_run(weights, run);
             });
@@ -132,8 +160,9 @@ template <Format F> struct Pair {
         bool of_queries = gradient == OF_QUERIES;
         Block own = of_queries ? queries : keys, other = of_queries ? keys : queries;
         Turn turn = {space.turns + (place(own) * GRADIENTS + gradient) * head_slices(size),
-                     of_queries ? keys.index : queries.index - keys.index,
-                     of_queries ? queries.index + 1 : blocks - keys.index};
+                     of_queries ? keys.index - band.first_key_block(queries.index)
+                                : queries.index - keys.index,
+                     of_queries ? band.key_blocks(queries.index) : band.query_blocks(keys.index)};
 #pragma unroll 1
         for (int first = 0; first < size; first += Shape::COLS, turn.counter++) {
             Shape::Sums chains = {};
@@ -207,22 +236,18 @@ __global__ void __launch_bounds__(THREADS, 2)
     int ticket = take_ticket(next_ticket);
     int head = ticket % heads.query_count, sequence = ticket / heads.query_count % sequences;
     int query_block = 0, key_block = ticket / heads.query_count / sequences;
-    while (key_block > query_block)
-        key_block -= ++query_block;
+    Band band(work);
+    while (key_block >= band.key_blocks(query_block))
+        key_block -= band.key_blocks(query_block++);
+    key_block += band.first_key_block(query_block);
     auto block = [&](int index) {
         int first = index * KEY_BLOCK;
         return Block{index, sequence * length + first, min(length - first, KEY_BLOCK)};
     };
     Page page = find_page(work.cache, heads, sequence, key_block,
                           (heads.group_offset + head) / heads.group_size);
-    Pair<F> pair = {work,
-                    space,
-                    dynamic_shared<Shared>(),
-                    head,
-                    heads.size,
-                    CEIL_DIV(length, KEY_BLOCK),
-                    block(query_block),
-                    block(key_block),
+    Pair<F> pair = {work,       space, dynamic_shared<Shared>(), head,
+                    heads.size, band,  block(query_block),       block(key_block),
                     page};
     pair.run();
 }
@@ -230,12 +255,11 @@ __global__ void __launch_bounds__(THREADS, 2)
 template <Format F> void differentiate(const Kernels *k, const AttentionBackward &work) {
     const Workspace &workspace = workspace_of(k);
     int row_heads = work.queries.rows * work.heads.query_count;
-    int blocks = CEIL_DIV(work.length, KEY_BLOCK), pairs = blocks * (blocks + 1) / 2;
     launch(k, prepare_heads<F>,
            {dim3(CEIL_DIV(row_heads, PREPARING_WARPS)), PREPARING_WARPS * WARP}, work,
            *workspace.backward);
     launch(k, differentiate_pairs<F>,
-           {dim3(row_heads / work.length * pairs), THREADS, sizeof(Shared)}, work,
+           {dim3(row_heads / work.length * Band(work).pairs()), THREADS, sizeof(Shared)}, work,
            *workspace.backward, workspace.ticket);
 }
 

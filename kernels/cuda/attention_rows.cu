@@ -12,6 +12,7 @@ constexpr int MOST_SPLIT_ROWS = 64;
 constexpr size_t MOST_PARTIALS = 16 << 20;
 
 // The results of single blocks, as [row][head][block][the head's values, then top and total].
+// Blocks count from the first that the row sees.
 struct Partials {
     float *data; // NULL if the work is not split
     int blocks;
@@ -125,7 +126,8 @@ __device__ void score(float (&scores)[HEADS], const Attention &a, const Share &s
 template <Format F>
 __device__ void attend_block(float (&outputs)[HEADS], Softmax<HEADS> &softmax, const Attention &a,
                              const Share &share, Row row, int block, bool first) {
-    int size = a.heads.size, visible = min(row.position + 1 - block * KEY_BLOCK, KEY_BLOCK);
+    Seen seen(a.heads.window, row.position, block);
+    int size = a.heads.size, visible = seen.end;
     Page page = find_page(a.cache, a.heads, row.sequence, block, share.kv_head);
     Line<F> key(page.keys + threadIdx.x, KEY_BLOCK, threadIdx.x < visible ? size : 0);
     Line<F> values(page.values + share.element, size, share.element < size ? visible : 0);
@@ -135,7 +137,7 @@ __device__ void attend_block(float (&outputs)[HEADS], Softmax<HEADS> &softmax, c
     for (int head = 0; head < HEADS; head++)
         softmax.weights[head][threadIdx.x] = scores[head];
     __syncthreads();
-    softmax.weigh<F, WARP>(threadIdx.x / WARP, visible, attention_scale(size), first);
+    softmax.weigh<F, WARP>(threadIdx.x / WARP, seen, attention_scale(size), first);
     __syncthreads();
     values.add_chains(sums, 0, softmax.weights);
 #pragma unroll
@@ -149,7 +151,8 @@ __global__ void __launch_bounds__(THREADS, 3) attend_rows(Attention a, Partials 
     Share share(a);
     await_inputs();
     Row row = a.rows[share.row];
-    int size = a.heads.size, first = blockIdx.y, last = row.position / KEY_BLOCK;
+    int size = a.heads.size, first = a.first_block(row.position) + blockIdx.y,
+        last = row.position / KEY_BLOCK;
     if (share.head_count <= 0 || first > last || (!partials.data && a.tiled(share.row)))
         return;
     float outputs[HEADS] = {};
@@ -167,7 +170,7 @@ __global__ void __launch_bounds__(THREADS, 3) attend_rows(Attention a, Partials 
                 f32_at(a.log_sums, share.row, head) = softmax.log_sum(i);
             continue;
         }
-        float *partial = partials.at(a.heads, share.row, head, first);
+        float *partial = partials.at(a.heads, share.row, head, blockIdx.y);
         partial[share.element] = outputs[i];
         if (share.element == 0)
             partial[size] = softmax.top[i], partial[size + 1] = softmax.total[i];
@@ -190,7 +193,8 @@ __global__ void __launch_bounds__(THREADS) merge_blocks(Attention a, Partials pa
     int element = blockIdx.z * THREADS + threadIdx.x, read = min(element, size - 1);
     const float *first = partials.at(a.heads, row, head, 0);
     await_inputs();
-    int last = a.rows[row].position / KEY_BLOCK, start = 1;
+    int position = a.rows[row].position;
+    int last = position / KEY_BLOCK - a.first_block(position), start = 1;
     float output = first[read], top = first[size], total = first[size + 1];
     do { // the first loads need not wait for `last`: what lies beyond it goes unused
         const float *own = first + min(start + lane, partials.blocks - 1) * (size + 2);
@@ -234,7 +238,7 @@ void cuda_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, Tensor
         return;
     Attention a = {out, queries, cache, heads, rows, log_sums};
     auto kernel = cache.format == FORMAT_F32 ? attend_rows<FORMAT_F32> : attend_rows<FORMAT_BF16>;
-    int blocks = CEIL_DIV(longest, KEY_BLOCK);
+    int blocks = window_reach(heads.window, CEIL_DIV(longest, KEY_BLOCK)) + 1;
     if (blocks > 1 && !log_sums.data && out.rows <= MOST_SPLIT_ROWS &&
         Partials::count(out.rows, heads, blocks) <= workspace_of(k).partial_capacity) {
         Partials partials = {workspace_of(k).partials, blocks};

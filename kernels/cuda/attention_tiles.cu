@@ -40,8 +40,8 @@ template <Format F> struct QueryLoader {
 struct Causal {
     int first_visible; // keys of this block that the first query sees; it may be negative
 
-    __device__ int visible(int query) const {
-        return min(first_visible + query, KEY_BLOCK);
+    __device__ int last_visible() const {
+        return min(first_visible + QUERY_TILE - 1, KEY_BLOCK);
     }
 
     __device__ bool all_before(int key) const {
@@ -70,11 +70,16 @@ template <Format F, int WIDTH> struct Tile {
     const Attention &a;
     Shared &shared;
     int first_row, head, first_element;
+    Row row; // the first
 
-    __device__ void weigh(const Page &page, Causal mask, bool first) const {
+    __device__ Seen seen_by(int query, int block) const {
+        return {a.heads.window, row.position + query, block};
+    }
+
+    __device__ void weigh(const Page &page, Causal mask, int block) const {
         int size = a.heads.size;
         PieceLoader<F, KEY_BLOCK, THREADS> keys(
-            {page.keys, mask.visible(QUERY_TILE - 1), size, 1, PANEL_ROWS, KEY_BLOCK});
+            {page.keys, mask.last_visible(), size, 1, PANEL_ROWS, KEY_BLOCK});
         typename Scores::Sums scores = {};
         multiply_tile<Scores, SHORT_HEADS>(scores, shared.score_stages,
                                            QueryLoader<F>{a, first_row, head, {}}, keys, size);
@@ -84,16 +89,17 @@ template <Format F, int WIDTH> struct Tile {
         __syncthreads();
         constexpr int lanes = THREADS / QUERY_TILE;
         int query = threadIdx.x / lanes;
-        shared.softmax.template weigh<F, lanes>(query, mask.visible(query), attention_scale(size),
-                                                first);
+        Seen seen = seen_by(query, block);
+        shared.softmax.template weigh<F, lanes>(query, seen, attention_scale(size),
+                                                seen.starts_here());
         __syncthreads();
     }
 
     __device__ void add_values(typename Values::Sums &outputs, const Page &page, Causal mask,
-                               bool first) const {
+                               int block) const {
         const Softmax<QUERY_TILE> &softmax = shared.softmax;
         constexpr size_t row_pieces = sizeof softmax.weights[0] / sizeof(Piece);
-        int size = a.heads.size, depth = mask.visible(QUERY_TILE - 1);
+        int size = a.heads.size, depth = mask.last_visible();
         PieceLoader<FORMAT_F32, QUERY_TILE, THREADS> weights(
             {reinterpret_cast<const Piece *>(softmax.weights), QUERY_TILE, depth, row_pieces,
              PANEL_ROWS * row_pieces, 1});
@@ -102,22 +108,23 @@ template <Format F, int WIDTH> struct Tile {
         typename Values::Sums sums = {};
         multiply_tile<Values, true>(sums, shared.value_stages, weights, values, depth, mask);
         each_sum<Values>([&](int i, int j) {
-            if (first)
+            Seen seen = seen_by(Values::row(i), block);
+            if (seen.starts_here()) // or later, and then this is overwritten
                 outputs[i][j] = sums[i][j];
-            else if (mask.visible(Values::row(i)) > 0)
+            else if (seen.any())
                 outputs[i][j] = merged(softmax.merge[Values::row(i)], outputs[i][j], sums[i][j]);
         });
     }
 
     __device__ void run() const {
-        Row row = a.rows[first_row];
         int kv_head = (a.heads.group_offset + head) / a.heads.group_size;
         typename Values::Sums outputs = {};
-        for (int block = 0; block * KEY_BLOCK < row.position + QUERY_TILE; block++) {
+        for (int block = a.first_block(row.position); block * KEY_BLOCK < row.position + QUERY_TILE;
+             block++) {
             Page page = find_page(a.cache, a.heads, row.sequence, block, kv_head);
             Causal mask = {row.position + 1 - block * KEY_BLOCK};
-            weigh(page, mask, block == 0);
-            add_values(outputs, page, mask, block == 0);
+            weigh(page, mask, block);
+            add_values(outputs, page, mask, block);
         }
         each_sum<Values>([&](int i, int j) {
             int query = Values::row(i), element = first_element + Values::col(j);
@@ -140,7 +147,7 @@ __global__ void __launch_bounds__(THREADS, 3) attend_tiles(Attention a) {
     int first_row = index / a.heads.query_count * QUERY_TILE, head = index % a.heads.query_count;
     await_inputs();
     if (a.tiled(first_row))
-        Work{a, shared, first_row, head, first_element}.run();
+        Work{a, shared, first_row, head, first_element, a.rows[first_row]}.run();
 }
 
 template <Format F> auto kernel_for(int head_size) {

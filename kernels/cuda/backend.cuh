@@ -111,6 +111,8 @@ void cuda_add_norm(const Kernels *k, Tensor normed, Tensor sum, Tensor residual,
                    const float *weight, float epsilon);
 void cuda_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight);
 void cublas_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight);
+void cuda_norm_heads(const Kernels *k, Tensor qkv, Heads heads, const float *query_weight,
+                     const float *key_weight, float epsilon);
 void cuda_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tensor qkv, Heads heads,
                      const Row *rows, const float *rotations);
 void cuda_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Heads heads,

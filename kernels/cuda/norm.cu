@@ -1,4 +1,4 @@
-// The residual sum and RMSNorm, with a thread block for each row.
+// The residual sum and RMSNorm, with a thread block for each row, and the RMSNorm of heads.
 #include "kernels/cuda/sums.cuh"
 
 namespace {
@@ -89,7 +89,30 @@ __global__ void __launch_bounds__(THREADS)
     }
 }
 
+constexpr int HEAD_WARPS = 4;
+
+// A warp takes one head of a row.
+__global__ void norm_heads(Tensor qkv, Heads heads, const float *query_weight,
+                           const float *key_weight, float epsilon) {
+    int head = blockIdx.y * HEAD_WARPS + threadIdx.x / WARP, size = heads.size;
+    await_inputs();
+    if (head >= heads.query_count + heads.kv_count)
+        return;
+    const float *weight = head < heads.query_count ? query_weight : key_weight;
+    float *values = &f32_at(qkv, blockIdx.x, head * size);
+    float scale = norm_scale(sum_of_squares(values, size), size, epsilon);
+    for (int i = threadIdx.x % WARP; i < size; i += WARP)
+        values[i] = values[i] * scale * weight[i];
+}
+
 } // namespace
+
+void cuda_norm_heads(const Kernels *k, Tensor qkv, Heads heads, const float *query_weight,
+                     const float *key_weight, float epsilon) {
+    dim3 blocks(qkv.rows, CEIL_DIV(heads.query_count + heads.kv_count, HEAD_WARPS));
+    launch(k, norm_heads, {blocks, HEAD_WARPS * WARP}, qkv, heads, query_weight, key_weight,
+           epsilon);
+}
 
 void cuda_add_norm(const Kernels *k, Tensor normed, Tensor sum, Tensor residual, Tensor branch,
                    const float *weight, float epsilon) {

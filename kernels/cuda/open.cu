@@ -51,6 +51,7 @@ bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     kernels->embed = cuda_embed;
     kernels->add_norm = cuda_add_norm;
     kernels->matmul = exact ? cuda_matmul : cublas_matmul;
+    kernels->norm_heads = cuda_norm_heads;
     kernels->rope_store = cuda_rope_store;
     kernels->attention = cuda_attention;
     kernels->swiglu = cuda_swiglu;

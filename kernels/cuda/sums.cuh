@@ -37,6 +37,10 @@ template <class Term> __device__ __forceinline__ float ordered_sum(int count, Te
     return total;
 }
 
+__device__ __forceinline__ float sum_of_squares(const float *values, int count) {
+    return ordered_sum(count, [=](int i) { return values[i] * values[i]; });
+}
+
 // The sum of SUM_BLOCK values; a shorter block is padded with zeros.
 __device__ __forceinline__ float block_sum(const float *values) {
     float lane_sum = 0;

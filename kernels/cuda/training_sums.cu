@@ -13,10 +13,6 @@ Grid warp_for_each(int rows) {
     return {dim3(CEIL_DIV(rows, WARPS)), THREADS};
 }
 
-__device__ float sum_of_squares(const float *values, int count) {
-    return ordered_sum(count, [=](int i) { return values[i] * values[i]; });
-}
-
 __global__ void square_rows(float *sums, Tensor source) {
     int row = warp_row();
     await_inputs();

@@ -14,6 +14,21 @@ ReferencePage reference_page(KvPages cache, Heads heads, int sequence, int block
                            tensor_rows(both, KEY_BLOCK, KEY_BLOCK)};
 }
 
+void reference_norm_heads(const Kernels *k, Tensor qkv, Heads heads, const float *query_weight,
+                          const float *key_weight, float epsilon) {
+    float *squares = ((ReferenceWorkspace *)k->workspace)->head;
+    for (int row = 0; row < qkv.rows; row++)
+        for (int head = 0; head < heads.query_count + heads.kv_count; head++) {
+            const float *weight = head < heads.query_count ? query_weight : key_weight;
+            float *values = tensor_at(qkv, row, head * heads.size);
+            for (int i = 0; i < heads.size; i++)
+                squares[i] = values[i] * values[i];
+            float scale = norm_scale(reference_sum(squares, heads.size), heads.size, epsilon);
+            for (int i = 0; i < heads.size; i++)
+                values[i] = values[i] * scale * weight[i];
+        }
+}
+
 static void rotate(void *out, Format format, const float *head, int size, const float *rotation) {
     int half = size / 2;
     for (int i = 0; i < half; i++) {
@@ -44,18 +59,19 @@ void reference_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tenso
     }
 }
 
-// Fills `weights` for the first `visible` keys of a page, and returns their largest score.
-static float block_weights(float *weights, ReferencePage page, const void *query, int visible) {
+// Fills `weights` up to the last key of a page that the query sees, with +0 before the first, and
+// returns the largest score.
+static float block_weights(float *weights, ReferencePage page, const void *query, Range seen) {
     Format format = page.keys.format;
     float top = -INFINITY;
-    for (int key = 0; key < visible; key++) {
+    for (int key = seen.begin; key < seen.end; key++) {
         weights[key] =
             reference_dot(0, row_of(page.keys, key), (Strand){query, format, 1}, page.keys.cols) *
             attention_scale(page.keys.cols);
         top = larger(top, weights[key]);
     }
-    for (int key = 0; key < visible; key++)
-        weights[key] = round_operand(format, exp_f32(weights[key] - top));
+    for (int key = 0; key < seen.end; key++)
+        weights[key] = key < seen.begin ? 0 : round_operand(format, exp_f32(weights[key] - top));
     return top;
 }
 
@@ -63,20 +79,22 @@ static float block_weights(float *weights, ReferencePage page, const void *query
 static float attend(float *output, const void *query, KvPages cache, Heads heads, Row row,
                     int kv_head) {
     float top = 0, total = 0;
-    for (int block = 0; block <= row.position / KEY_BLOCK; block++) {
+    int start = window_start(heads.window, row.position), first = start / KEY_BLOCK;
+    for (int block = first; block <= row.position / KEY_BLOCK; block++) {
         ReferencePage page = reference_page(cache, heads, row.sequence, block, kv_head);
         int visible = MIN(KEY_BLOCK, row.position + 1 - block * KEY_BLOCK);
         float weights[KEY_BLOCK];
-        float block_top = block_weights(weights, page, query, visible);
+        float block_top = block_weights(weights, page, query,
+                                        (Range){MAX(start - block * KEY_BLOCK, 0), visible});
         float block_total = reference_sum(weights, visible);
         BlockMerge merge = block_merge(top, block_top);
         for (int i = 0; i < heads.size; i++) {
             float value = reference_dot(0, column_of(page.values, i),
                                         (Strand){weights, FORMAT_F32, 1}, visible);
-            output[i] = block == 0 ? value : merged(merge, output[i], value);
+            output[i] = block == first ? value : merged(merge, output[i], value);
         }
-        total = block == 0 ? block_total : merged(merge, total, block_total);
-        top = block == 0 ? block_top : merge.top;
+        total = block == first ? block_total : merged(merge, total, block_total);
+        top = block == first ? block_top : merge.top;
     }
     for (int i = 0; i < heads.size; i++)
         output[i] /= total;

@@ -7,6 +7,7 @@
 typedef struct {
     Tensor query_gradient, key_piece, value_piece, output_gradient, output, queries;
     Tensor log_sums; // one column
+    int window;
 } Head;
 
 static Tensor slice(Tensor tensor, int sequence, int length, int head, int size) {
@@ -37,7 +38,7 @@ static void block_pair(float *products, Head head, ReferencePage page, Range que
         float delta = reference_sum(products, size);
         for (int col = 0; col < cols; col++) {
             float p = 0, gradient = 0;
-            if (keys.begin + col <= query) {
+            if (keys.begin + col <= query && keys.begin + col >= window_start(head.window, query)) {
                 p = attention_probability(
                     reference_dot(0, row_of(page.keys, col), row_of(head.queries, query), size),
                     scale, get(head.log_sums, query, 0));
@@ -67,10 +68,12 @@ static void head_backward(const Kernels *k, const AttentionBackward *work, int s
                  slice(work->output_gradient, sequence, length, index, size),
                  slice(work->output, sequence, length, index, size),
                  slice(work->queries, sequence, length, index, size),
-                 slice(work->log_sums, sequence, length, index, 1)};
+                 slice(work->log_sums, sequence, length, index, 1),
+                 work->heads.window};
     int kv_head = (work->heads.group_offset + index) / work->heads.group_size;
     for (int key = 0; key < length; key += KEY_BLOCK)
-        for (int query = key; query < length; query += KEY_BLOCK)
+        for (int query = key; query < length && window_start(head.window, query) < key + KEY_BLOCK;
+             query += KEY_BLOCK)
             block_pair(((ReferenceWorkspace *)k->workspace)->head, head,
                        reference_page(work->cache, work->heads, sequence, key / KEY_BLOCK, kv_head),
                        (Range){query, MIN(query + KEY_BLOCK, length)},

@@ -140,6 +140,7 @@ bool reference_open(Arena *arena, Kernels *kernels, Error *error) {
                          .embed = embed,
                          .add_norm = add_norm,
                          .matmul = matmul,
+                         .norm_heads = reference_norm_heads,
                          .rope_store = reference_rope_store,
                          .attention = reference_attention,
                          .swiglu = swiglu,

@@ -48,6 +48,8 @@ float reference_dot(float total, Strand w, Strand x, int count);
 // Every sum that is not a dot product.
 float reference_sum(const float *values, int count);
 
+void reference_norm_heads(const Kernels *k, Tensor qkv, Heads heads, const float *query_weight,
+                          const float *key_weight, float epsilon);
 void reference_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tensor qkv, Heads heads,
                           const Row *rows, const float *rotations);
 void reference_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Heads heads,

@@ -1,7 +1,8 @@
 """Training on a GPU gives the CPU's bytes. These tests need pytest alone."""
 
 import pytest
-from harness import EXACT, ids, run_mixed, score
+from families import FAMILIES, generation, one_step, write_family
+from harness import EXACT, bits, generate, ids, run_mixed, score
 from tiny_models import WIDE
 from training import contents, layout, metrics, step_folder, train, train_arguments, write_shape
 from workloads import random_tokens
@@ -74,3 +75,12 @@ def test_cpu_and_gpu_shards_of_a_weight_that_is_staged_in_pieces(tmp_path):
     common = train_arguments(tmp_path / "mixed", *EXACT, "--checkpoint.last_save_model_only", **job)
     run_mixed(*([*common, "--device", kind] for kind in ("cuda", "cpu")), gpus=True)
     assert contents(tmp_path / "mixed") == contents(tmp_path / "cpu")
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_generates_and_trains_as_on_a_cpu(tmp_path, name):
+    model = write_family(tmp_path / "model", name)
+    assert bits(generate(*generation(model), *CUDA, gpus=True)) == bits(generate(*generation(model)))
+    train(tmp_path / "cpu", **one_step(model))
+    train(tmp_path / "cuda", *CUDA, gpus=True, **one_step(model), **layout(tensor=3))
+    assert contents(tmp_path / "cuda") == contents(tmp_path / "cpu")

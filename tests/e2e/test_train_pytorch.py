@@ -4,6 +4,7 @@ import itertools
 import math
 
 import pytest
+from families import FAMILIES, LENGTH, one_step, write_family
 from harness import EXACT, ROOT, column, generate, ids, run, score
 from training import SHAPE, documents, layout, metrics, step_folder, train, write_documents
 
@@ -11,6 +12,7 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 sentencepiece = pytest.importorskip("sentencepiece")
 load_file = pytest.importorskip("safetensors.torch").load_file
+save_file = pytest.importorskip("safetensors.torch").save_file
 
 torch.set_num_threads(1)
 pytestmark = pytest.mark.unsanitized
@@ -159,3 +161,29 @@ def test_the_checkpoint_of_a_new_model_has_torchtitans_initialisation(tmp_path):
     assert weights["model.norm.weight"].eq(1).all()
     seeded = run("generate", *EXACT, "--model", "random:debugmodel", "--tokenizer", "builtin")
     assert run("generate", *EXACT, "--model", step_folder(tmp_path, 0)).stdout == seeded.stdout
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_logits_and_gradients_of_every_family(tmp_path, name):
+    folder = write_family(tmp_path / "start", name)
+    if FAMILIES[name].get("tie_word_embeddings"):  # or transformers would keep both tables
+        stored = load_file(folder / "model.safetensors")
+        del stored["lm_head.weight"]
+        save_file({key: stored[key].clone() for key in stored}, folder / "model.safetensors")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    batch = next(batches(2, LENGTH))
+    data = write_documents(tmp_path / "data.jsonl", TEXTS)
+    train(tmp_path, "--dtype", "f32", training__dataset_path=data, **one_step(folder))
+    ours = load_file(step_folder(tmp_path, 1) / "resume/exp_avg.safetensors")
+    their_loss(model, batch).backward()
+    theirs = {key: weight.grad for key, weight in model.named_parameters()}
+    assert ours.keys() == theirs.keys()
+    errors = {key: relative_rms(ours[key], theirs[key]) for key in theirs}
+    # The checkpoint's own config.json must mean the same to both.
+    for saved in (folder, step_folder(tmp_path, 1)):
+        model = transformers.AutoModelForCausalLM.from_pretrained(saved, dtype=torch.float32)
+        path = tmp_path / f"{saved.name}.logits"
+        score("--model", saved, "--dtype", "f32", ids(batch[0].tolist()), "--save-logits", path)
+        errors[path.name] = relative_rms(load_file(path)["logits.0"], model(batch[:1]).logits[0])
+    print(f"worst relative RMS: {max(errors.values()):.2e}")
+    assert {key: error for key, error in errors.items() if not error < 1e-4} == {}

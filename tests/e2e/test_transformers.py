@@ -4,6 +4,7 @@ import json
 import math
 
 import pytest
+from families import LINEAR, LLAMA3, YARN
 from harness import EXACT, column, generate, ids, run, score
 from tiny_models import CONFIG, WIDE
 from workloads import random_tokens
@@ -17,10 +18,6 @@ xxhash = pytest.importorskip("xxhash")
 torch.set_num_threads(1)
 
 pytestmark = pytest.mark.unsanitized
-
-LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-LLAMA3 |= {"original_max_position_embeddings": 64}
-LINEAR = {"rope_type": "linear", "factor": 2.5}
 
 
 @pytest.fixture(autouse=True)
@@ -108,6 +105,10 @@ ROPES = {
     "default": [*spellings({"rope_type": "default"}, 500.0), {"rope_theta": 500.0}],
     "linear": spellings(LINEAR, 10000.0),
     "llama3": spellings(LLAMA3, 2000.0),
+    "yarn": spellings(YARN, 300.0),
+    "yarn, tuned": spellings(YARN | {"beta_fast": 3.0, "beta_slow": 0.5, "truncate": False}, 50.0),
+    "yarn, own magnitude": spellings(YARN | {"attention_factor": 1.5}, 300.0)[::3],
+    "yarn, two weights": spellings(YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}, 300.0)[::3],
 }
 
 

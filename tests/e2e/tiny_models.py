@@ -1,4 +1,4 @@
-"""Writes small Llama checkpoints and reads logits, with the standard library alone."""
+"""Writes small checkpoints and reads logits, with the standard library alone."""
 
 import json
 import math
@@ -32,6 +32,14 @@ class Weight(NamedTuple):
     values: array
 
 
+def has_bias(config, module):
+    if not module.endswith("_proj"):
+        return False
+    if config["model_type"] == "qwen2":
+        return module[-6] in "qkv" and module.startswith("self_attn")
+    return config.get("mlp_bias" if module.startswith("mlp") else "attention_bias")
+
+
 def weight_shapes(config):
     hidden, ffn = config["hidden_size"], config["intermediate_size"]
     queries = config["num_attention_heads"] * config["head_dim"]
@@ -47,10 +55,15 @@ def weight_shapes(config):
         "mlp.up_proj": [ffn, hidden],
         "mlp.down_proj": [hidden, ffn],
     }
+    if config["model_type"] == "qwen3":
+        layer |= {f"self_attn.{side}_norm": [config["head_dim"]] for side in "qk"}
+    layer = {f"{name}.weight": shape for name, shape in layer.items()} | {
+        f"{name}.bias": shape[:1] for name, shape in layer.items() if has_bias(config, name)
+    }
     table = [config["vocab_size"], hidden]
     shapes = {EMBEDDING: table, HEAD: table, NORM: [hidden]}
     for index in range(config["num_hidden_layers"]):
-        shapes |= {f"model.layers.{index}.{name}.weight": shape for name, shape in layer.items()}
+        shapes |= {f"model.layers.{index}.{name}": shape for name, shape in layer.items()}
     return shapes
 
 
@@ -59,6 +72,7 @@ def random_weights(**changes):
     weights = {}
     for name, shape in weight_shapes(CONFIG | changes).items():
         centre, spread = (1, 0.5) if len(shape) == 1 else (0, 2 / math.sqrt(shape[1]))
+        centre = 0 if name.endswith("bias") else centre
         values = [rng.uniform(centre - spread, centre + spread) for _ in range(math.prod(shape))]
         weights[name] = Weight(shape, array("f", values))
     return weights
