@@ -44,12 +44,14 @@ class Bench(Contest):
         exact: bool = True,
         device: str = "cpu",
         trace: str | None = None,
+        samples: int = 1,
     ) -> Any:
         """The metadata of a run that feeds `prompt` tokens and then decodes `steps` more."""
         processors = processors or self.threads
         flags = [f"--model={model}", f"--device={device}", "--seed=1", "--temperature=0", "--out"]
         flags += [f"--prompt-ids={list(range(1, prompt + 1))}", "--ignore-eos"]
         flags += [f"--max-new-tokens={steps + 1}", f"--threads={max(processors // ranks, 1)}"]
+        flags += [f"--batch-size={samples}"]
         flags += ["--deterministic"] if exact else []
         flags += [f"--trace={trace}"] if trace else []
         launcher = [*MPIRUN, "-n", str(ranks)] if ranks > 1 else []
@@ -109,6 +111,16 @@ def decode_rows(bench: Bench) -> Iterator[Row]:
 def prefill_rows(bench: Bench) -> Iterator[Row]:
     ours, peer = bench.fastest(partial(bench.prefill, "1B", 256), partial(bench.peer, 256, 0))
     yield peer_row("CPU prefill of 256, 1B, against llama.cpp", 1.4, ours, peer)
+
+
+def sharing_rows(bench: Bench) -> Iterator[Row]:
+    def seconds(samples: int) -> float:
+        return float(bench.generate("random:135M", 1000, 0, samples=samples)["generation_time_sec"])
+
+    many, one = map(min, bench.take_turns(partial(seconds, 16), partial(seconds, 1)))
+    work = "Prefill time of 16 samples of 1,000 tokens against one, 135M"
+    measured = f"{many / one:.2f}x ({many:.2f} against {one:.2f} s)"
+    yield Row(work, "under 1.3x", measured, verdict(many < 1.3 * one))
 
 
 def ranks_rows(bench: Bench) -> Iterator[Row]:
@@ -188,6 +200,7 @@ def gpu_rows(bench: Bench) -> Iterator[Row]:
 MEASUREMENTS = {
     "decode": decode_rows,
     "prefill": prefill_rows,
+    "sharing": sharing_rows,
     "ranks": ranks_rows,
     "modes": modes_rows,
     "checks": checks_rows,

@@ -157,6 +157,17 @@ static bool allocate_and_load(Arena *arena, Engine *engine, Extent extent, Error
            model_load(model, engine->source, error);
 }
 
+// Scoring needs every row's logits, and op traces and faults in an op name each sequence's own
+// rows. One rank alone may have been given a fault, but all must schedule alike.
+static bool decide_sharing(Engine *engine, Error *error) {
+    const uint64_t *observed;
+    TRY(group_gather_words(engine->runtime->everyone, engine->observer != NULL, &observed, error));
+    engine->scheduler.shares_prompts = !engine->workload->score;
+    for (int rank = 0; rank < engine->runtime->world->size; rank++)
+        engine->scheduler.shares_prompts &= !observed[rank];
+    return true;
+}
+
 bool engine_prepare(Arena *arena, Engine *engine, Error *error) {
     Runtime *runtime = engine->runtime;
     World *world = runtime->world;
@@ -174,7 +185,8 @@ bool engine_prepare(Arena *arena, Engine *engine, Error *error) {
                         model_plan(arena, &engine->source->config, setup, &engine->model, error),
                         error) &&
            fit_cache(engine, &extent, error) &&
-           world_settle(world, allocate_and_load(arena, engine, extent, error), error);
+           world_settle(world, allocate_and_load(arena, engine, extent, error), error) &&
+           decide_sharing(engine, error);
 }
 
 bool engine_prepare_to_accept(Arena *arena, Engine *engine, const Model *model, Error *error) {

@@ -145,6 +145,7 @@ static void write_measurements(const Engine *engine, int samples_per_prompt, Buf
              gmtime_r(&(time_t){time(NULL)}, &calendar));
     buffer_printf(out, ",\n  \"input_n_tokens\": %" PRId64 ", \"generated_n_tokens\": %" PRId64,
                   given, generated);
+    buffer_printf(out, ", \"prefill_n_tokens\": %" PRId64, timings.prefill_tokens);
     buffer_printf(out, ", \"batch_size\": %d, \"timestamp\": \"%s\"", samples_per_prompt,
                   timestamp);
     buffer_printf(out, ",\n  \"generation_time_sec\": %.6g, \"tokens_per_sec\": %.6g", seconds,

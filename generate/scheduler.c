@@ -2,11 +2,15 @@
 
 #include "base/numbers.h"
 
+// Fewer positions of a partial page cost less to compute again than a pass spent waiting for them.
+enum { LEAST_COPIED = 8 };
+
 bool scheduler_allocate(Arena *arena, Scheduler *s, int most_rows, Error *error) {
     Device *device = s->cache->device;
     size_t row_bytes = most_rows * sizeof(Row), output_bytes = most_rows * sizeof(int32_t);
     TRY(ALLOC(arena, s->slots, s->slot_count, error) &&
         ALLOC(arena, s->active, s->slot_count, error) &&
+        ALLOC(arena, s->finished, s->slot_count, error) &&
         ALLOC(arena, s->labels, most_rows, error) &&
         ALLOC(arena, s->output_labels, most_rows, error));
     for (int slot = 0; slot < s->slot_count; slot++)
@@ -21,33 +25,122 @@ static int positions_of(const Scheduler *s, int request) {
     return request_positions(s->workload, &s->workload->requests[request], s->context);
 }
 
-static void drop_finished(Scheduler *s) {
+static bool is_finished(const Scheduler *s, int request) {
+    return s->responses[request].finish != UNFINISHED;
+}
+
+static bool is_waiting(const Slot *slot) {
+    return slot->fed < slot->loan.positions;
+}
+
+static void set_aside_finished(Scheduler *s) {
     int kept = 0;
     for (int i = 0; i < s->active_count; i++) {
-        Slot *slot = &s->slots[s->active[i]];
-        if (s->responses[slot->request].finish == UNFINISHED) {
+        if (is_finished(s, s->slots[s->active[i]].request))
+            s->finished[s->finished_count++] = s->active[i];
+        else
             s->active[kept++] = s->active[i];
-        } else {
-            kv_cache_release(s->cache, s->active[i], positions_of(s, slot->request));
-            slot->request = -1;
-        }
     }
     s->active_count = kept;
 }
 
-// A sequence gets all the pages that it may need, so none is ever evicted.
-static void admit_waiting(Scheduler *s) {
-    for (int slot = 0; s->next_request < s->workload->count; s->next_request++) {
-        if (s->responses[s->next_request].finish != UNFINISHED)
+static void release(Scheduler *s, int slot) {
+    kv_cache_trim(s->cache, slot, 0);
+    s->slots[slot].request = -1;
+}
+
+static void release_finished(Scheduler *s) {
+    while (s->finished_count > 0)
+        release(s, s->finished[--s->finished_count]);
+}
+
+// Improves on `best` if one of these slots has more of `wanted` at the start of its prompt.
+static void find_lender(const Scheduler *s, const int *slots, int count, TokenIds wanted,
+                        Loan *best) {
+    for (int i = 0; i < count && (size_t)best->positions < wanted.count; i++) {
+        TokenIds offered = s->workload->requests[s->slots[slots[i]].request].prompt;
+        int most = (int)MIN(offered.count, wanted.count), common = 0;
+        if (most <= best->positions || offered.ids[best->positions] != wanted.ids[best->positions])
             continue;
-        while (slot < s->slot_count && s->slots[slot].request >= 0)
-            slot++;
-        if (slot == s->slot_count ||
-            !kv_cache_reserve(s->cache, slot, positions_of(s, s->next_request)))
+        while (common < most && offered.ids[common] == wanted.ids[common])
+            common++;
+        if (common > best->positions)
+            *best = (Loan){common, slots[i]};
+    }
+}
+
+static Loan best_loan(const Scheduler *s, TokenIds prompt) {
+    Loan loan = {0};
+    if (!s->shares_prompts)
+        return loan;
+    prompt.count--; // the last row gives the sequence's first logits
+    find_lender(s, s->active, s->active_count, prompt, &loan);
+    find_lender(s, s->finished, s->finished_count, prompt, &loan);
+    if (loan.positions % KEY_BLOCK < LEAST_COPIED)
+        loan.positions -= loan.positions % KEY_BLOCK;
+    else
+        loan.partial_page = kv_cache_page(s->cache, loan.lender, loan.positions - 1);
+    return loan;
+}
+
+// Ends a sequence's wait, if earlier passes have computed what it borrows.
+static void collect_loan(Scheduler *s, int slot_index) {
+    Slot *slot = &s->slots[slot_index];
+    Loan loan = slot->loan;
+    if (!is_waiting(slot) ||
+        (loan.lender != slot_index && s->slots[loan.lender].fed < loan.positions))
+        return;
+    if (loan.positions % KEY_BLOCK != 0)
+        kv_cache_copy_page(s->cache, kv_cache_page(s->cache, slot_index, loan.positions),
+                           loan.partial_page);
+    slot->fed = loan.positions;
+}
+
+// A slot that holds the loan's whole pages and no others. A finished lender hands over its own.
+static int take_slot(Scheduler *s, Loan loan, int *search_from) {
+    int pages = loan.positions / KEY_BLOCK, slot;
+    for (int i = 0; i < s->finished_count && loan.positions > 0; i++)
+        if (s->finished[i] == loan.lender) {
+            s->finished[i] = s->finished[--s->finished_count];
+            kv_cache_trim(s->cache, loan.lender, pages);
+            return loan.lender;
+        }
+    if (s->active_count + s->finished_count == s->slot_count) {
+        release(s, slot = s->finished[--s->finished_count]);
+    } else {
+        while (s->slots[*search_from].request >= 0)
+            *search_from = (*search_from + 1) % s->slot_count;
+        slot = *search_from;
+    }
+    kv_cache_share(s->cache, slot, loan.lender, pages);
+    return slot;
+}
+
+// A sequence gets all the pages that it may need, so none is ever evicted.
+static bool reserve(Scheduler *s, int slot, int request) {
+    if (kv_cache_reserve(s->cache, slot, positions_of(s, request)))
+        return true;
+    release_finished(s);
+    return kv_cache_reserve(s->cache, slot, positions_of(s, request));
+}
+
+static void admit_waiting(Scheduler *s) {
+    int search_from = 0;
+    for (; s->next_request < s->workload->count && s->active_count < s->slot_count;
+         s->next_request++) {
+        int request = s->next_request;
+        if (is_finished(s, request))
+            continue;
+        Loan loan = best_loan(s, s->workload->requests[request].prompt);
+        int slot = take_slot(s, loan, &search_from);
+        if (!reserve(s, slot, request)) {
+            release(s, slot);
             return;
-        s->responses[s->next_request].slot = slot;
-        s->slots[slot] = (Slot){s->next_request, 0};
+        }
+        s->responses[request].slot = slot;
+        s->slots[slot] = (Slot){request, 0, loan};
         s->active[s->active_count++] = slot;
+        collect_loan(s, slot); // at once, for a finished lender's partial page may be free by now
     }
 }
 
@@ -74,8 +167,12 @@ static void feed(Scheduler *s, Pass *pass, int slot_index) {
 }
 
 Pass scheduler_next_pass(Scheduler *s) {
-    drop_finished(s);
+    // Oldest first, since a lender may itself be a borrower; and before any lender is dropped.
+    for (int i = 0; i < s->active_count; i++)
+        collect_loan(s, s->active[i]);
+    set_aside_finished(s);
     admit_waiting(s);
+    release_finished(s);
     Pass pass = {.rows = s->device_rows,
                  .labels = s->labels,
                  .outputs = s->device_outputs,
@@ -83,6 +180,8 @@ Pass scheduler_next_pass(Scheduler *s) {
     s->prompt_rows = 0;
     for (int i = 0; i < s->active_count; i++) {
         const Slot *slot = &s->slots[s->active[i]];
+        if (is_waiting(slot))
+            continue;
         int length = request_known_positions(&s->workload->requests[slot->request]);
         if (slot->fed >= length)
             feed(s, &pass, s->active[i]);

@@ -6,10 +6,19 @@
 #include "model/forward.h"
 #include "model/kv_cache.h"
 
+// The start of a prompt that a sequence takes from an older one's cache instead of computing it.
+// Whole pages are shared, and a partial one is copied.
+typedef struct {
+    int positions; // 0 for none
+    int lender;    // a slot
+    int32_t partial_page;
+} Loan;
+
 // A sequence in flight. Its index is its row of the page table.
 typedef struct {
     int request; // -1 if the slot is free
     int fed;     // positions that the model has seen
+    Loan loan;   // the sequence waits while `fed` is short of it
 } Slot;
 
 typedef struct {
@@ -17,10 +26,12 @@ typedef struct {
     Response *responses;
     KvCache *cache;
     int context, prefill_chunk;
+    bool shares_prompts;
 
     Slot *slots;
     int slot_count;
-    int *active, active_count; // slots, oldest first
+    int *active, active_count;     // slots, oldest first
+    int *finished, finished_count; // during admission: free slots that can still lend
     int next_request;
 
     // The current pass, in host memory.
