@@ -137,8 +137,8 @@ struct Kernels {
 
     void (*attention_backward)(const Kernels *k, const AttentionBackward *work);
 
-    // Each head of the operand `out` is the sum, in order, of `group_size` heads of `pieces`.
-    // Unless `rotations` is NULL, the sum is then rotated back.
+    // Each head of `out` (an operand, or f32) is the sum, in order, of `group_size` heads of
+    // `pieces`. Unless `rotations` is NULL, the sum is then rotated back.
     void (*fold_heads)(const Kernels *k, Tensor out, Tensor pieces, int group_size, int head_size,
                        const Row *rows, const float *rotations);
 

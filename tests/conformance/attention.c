@@ -1,4 +1,5 @@
-// rope_store and attention. The cache is opaque, so it is judged by what attention makes of it.
+// norm_heads, rope_store and attention. The cache is opaque, so it is judged by what attention
+// makes of it.
 #include "tests/conformance/cases.h"
 #include "tests/conformance/trial.h"
 
@@ -83,18 +84,22 @@ static void attention_scenario(Trial *trial, const void *context) {
                  tensor_rows(queries, 0, MIN(pass, 2)), cache, heads, rows, positions);
 }
 
-static void check(const Backend *backend, Shape shape) {
+static void check_scenario(const Backend *backend, Scenario scenario, Shape shape) {
     Heads heads = shape.heads;
     KernelLimits limits = least_limits();
     limits.rows = MAX(batch_rows(&shape.batch), 1);
     limits.context = batch_longest(&shape.batch) + 130;
     limits.heads = heads;
-    CONFORM_IN_BOTH_FORMATS(backend, limits, attention_scenario, &shape,
+    CONFORM_IN_BOTH_FORMATS(backend, limits, scenario, &shape,
                             "%d/%d heads of %d in groups of %d from %d, %d rows from position %d, "
-                            "%s values, spoiled %d",
+                            "%s values, spoiled %d, window %d",
                             heads.query_count, heads.kv_count, heads.size, heads.group_size,
                             heads.group_offset, batch_rows(&shape.batch), shape.batch.runs[0].first,
-                            values_names[shape.values], shape.spoiled_row);
+                            values_names[shape.values], shape.spoiled_row, heads.window);
+}
+
+static void check(const Backend *backend, Shape shape) {
+    check_scenario(backend, attention_scenario, shape);
 }
 
 void attention_conforms_for_every_head_layout(void **state) {
@@ -137,4 +142,33 @@ void attention_hides_later_positions(void **state) {
         for (size_t h = 0; h < COUNT_OF(layouts); h++)
             check(*state,
                   (Shape){layouts[h], {{{i % 2 ? 0 : 101, 70}}}, ORDINARY, spoiled_rows[i]});
+}
+
+void attention_conforms_with_a_window(void **state) {
+    static const int windows[] = {1, 2, 20, 127, 128, 129, 130, 257, 5000};
+    static const Batch batches[] = {
+        {{{700, 1}, {127, 1}, {128, 1}, {256, 1}, {3, 1}}}, {{{0, 290}}}, {{{119, 70}, {380, 5}}}};
+    for (size_t w = 0; w < COUNT_OF(windows); w++)
+        for (size_t b = 0; b < COUNT_OF(batches); b++) {
+            check(*state, (Shape){{1, 1, 64, 2, 1, windows[w]}, batches[b], ORDINARY});
+            check(*state, (Shape){{4, 2, 6, 3, 1, windows[w]}, batches[b], WIDE});
+        }
+}
+
+static void norm_heads_scenario(Trial *trial, const void *context) {
+    const Shape *shape = context;
+    int size = shape->heads.size;
+    const float *query_weight = input(trial, "query weight", 1, size, shape->values).data;
+    const float *key_weight = input(trial, "key weight", 1, size, shape->values).data;
+    trial->k->norm_heads(trial->k, projections(trial, shape, batch_rows(&shape->batch)),
+                         shape->heads, query_weight, key_weight, 1e-6f);
+}
+
+void norm_heads_conforms(void **state) {
+    static const Heads layouts[] = {{0, 0, 64, 3}, {1, 1, 2, 1},   {6, 2, 14, 3},
+                                    {3, 3, 34, 1}, {8, 1, 128, 8}, {2, 1, 1030, 2}};
+    for (size_t i = 0; i < COUNT_OF(layouts); i++)
+        for (Values values = ORDINARY; values <= SPECIAL; values++)
+            check_scenario(*state, norm_heads_scenario,
+                           (Shape){layouts[i], {{{0, 1 + 20 * (int)values}}}, values});
 }

@@ -16,6 +16,8 @@ void select_rows_conforms(void **state);
 void attention_conforms_for_every_head_layout(void **state);
 void attention_conforms_for_every_batch(void **state);
 void attention_hides_later_positions(void **state);
+void attention_conforms_with_a_window(void **state);
+void norm_heads_conforms(void **state);
 
 // sample.c
 void sample_conforms(void **state);
@@ -23,6 +25,7 @@ void sample_conforms(void **state);
 // training_attention.c
 void attention_backward_conforms_for_every_head_layout(void **state);
 void attention_backward_conforms_for_every_length(void **state);
+void attention_backward_conforms_with_a_window(void **state);
 void fold_heads_conforms(void **state);
 
 // training_matrices.c

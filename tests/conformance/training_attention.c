@@ -54,10 +54,10 @@ static void check(const Backend *backend, Scenario scenario, Shape shape) {
     limits.training = true;
     CONFORM_IN_BOTH_FORMATS(backend, limits, scenario, &shape,
                             "%d/%d heads of %d in groups of %d from %d, %d sequences of %d, "
-                            "%s values",
+                            "%s values, window %d",
                             heads.query_count, heads.kv_count, heads.size, heads.group_size,
                             heads.group_offset, shape.sequences, shape.length,
-                            values_names[shape.values]);
+                            values_names[shape.values], heads.window);
 }
 
 void attention_backward_conforms_for_every_head_layout(void **state) {
@@ -83,6 +83,14 @@ void attention_backward_conforms_for_every_length(void **state) {
     }
 }
 
+void attention_backward_conforms_with_a_window(void **state) {
+    static const int windows[] = {1, 2, 20, 128, 129, 130, 258, 5000};
+    for (size_t w = 0; w < COUNT_OF(windows); w++) {
+        check(*state, backward_scenario, (Shape){{1, 1, 32, 2, 1, windows[w]}, 1, 421, ORDINARY});
+        check(*state, backward_scenario, (Shape){{2, 2, 6, 3, 2, windows[w]}, 2, 257, WIDE});
+    }
+}
+
 static void fold_scenario(Trial *trial, const void *context) {
     const Shape *shape = context;
     const Kernels *k = trial->k;
@@ -95,6 +103,8 @@ static void fold_scenario(Trial *trial, const void *context) {
                   heads.size, rows, rotations);
     k->fold_heads(k, output(trial, "plain", trial->format, count, cols), pieces, heads.group_size,
                   heads.size, rows, NULL);
+    k->fold_heads(k, output(trial, "f32", FORMAT_F32, count, cols), pieces, heads.group_size,
+                  heads.size, rows, rotations);
 }
 
 void fold_heads_conforms(void **state) {

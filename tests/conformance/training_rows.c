@@ -115,6 +115,8 @@ static void add_scenario(Trial *trial, const void *extent) {
     k->add(k, result(trial, "0 + b", extent), none, b);
     k->add(k, result(trial, "0", extent), none, none);
     k->add(k, a, a, b);
+    b.stride = 0; // a bias
+    k->add(k, result(trial, "a + first row of b", extent), a, b);
 }
 
 void add_conforms(void **state) {
@@ -124,6 +126,8 @@ void add_conforms(void **state) {
 static void round_scenario(Trial *trial, const void *extent) {
     Tensor source = given(trial, "source", extent);
     trial->k->round(trial->k, operand(trial, "out", extent), source);
+    source.stride = 0;
+    trial->k->round(trial->k, operand(trial, "first row", extent), source);
 }
 
 void round_conforms(void **state) {
