@@ -8,6 +8,7 @@ typedef struct {
     int top_k, max_new_tokens, samples;
     bool ignore_end_tokens, print_json;
     int logprobs;
+    OptionList stops;
 } GenerateOptions;
 
 #define AT(field) offsetof(GenerateOptions, field)
@@ -18,6 +19,8 @@ static const Option generate_option_table[] = {
     {"top-k", OPTION_INT, AT(top_k), "K", "keep the K likeliest tokens; 0 keeps all", -1,
      INT32_MAX},
     {"top-p", OPTION_REAL, AT(top_p), "P", "then keep the likeliest that add up to P", 0, 1},
+    {"stop", OPTION_LIST, AT(stops), "TEXT",
+     "repeatable; ends a response, and is left out of its text"},
     {"ignore-eos", OPTION_FLAG, AT(ignore_end_tokens), NULL, "go on past end tokens"},
     {"batch-size", OPTION_INT, AT(samples), "N", "samples of each prompt", 1, MOST_SAMPLES},
     {"logprobs", OPTION_CHOICE, AT(logprobs), NULL, "before or after temperature and filters",
@@ -48,16 +51,16 @@ static void write_news(Stream *stream) {
     bool has_text = stream->engine->tokenizer != NULL;
     if (!stream->started) {
         buffer_printf(out, "%s", stream->current > 0 && has_text ? "\n" : "");
-        if (has_text)
-            buffer_append(out, request->text.data, request->text.size);
-        else
+        if (!has_text)
             write_ids(out, request->prompt.ids, 0, request->prompt.count, false);
+        else if (!stream->engine->workload->chat)
+            buffer_append(out, request->text.data, request->text.size);
         stream->started = true;
     }
-    size_t available = has_text ? response->text->size : (size_t)response->count;
+    Text text = transcript_text(&response->transcript);
+    size_t available = has_text ? text.size : (size_t)response->count;
     if (has_text)
-        buffer_append(out, buffer_text(response->text).data + stream->printed,
-                      available - stream->printed);
+        buffer_append(out, text.data + stream->printed, available - stream->printed);
     else
         write_ids(out, response->ids, stream->printed, available, true);
     stream->printed = available;
@@ -105,6 +108,15 @@ static void report_full_contexts(const Invocation *invocation, const Engine *eng
                engine->workload->count, engine->model.config.context);
 }
 
+static bool take_stops(Arena *arena, OptionList flags, Stops *stops, Error *error) {
+    Text *strings;
+    TRY(ALLOC(arena, strings, flags.count, error));
+    for (int i = 0; i < flags.count; i++)
+        strings[i] = text_of(flags.uses[i].value);
+    *stops = (Stops){strings, (size_t)flags.count};
+    return stops_check(*stops, error) || IN_CONTEXT(error, "--stop");
+}
+
 static bool run_generate(Invocation *invocation, Error *error) {
     Inference inference = inference_defaults();
     GenerateOptions options = {.temperature = inference.sampling.temperature,
@@ -126,7 +138,10 @@ static bool run_generate(Invocation *invocation, Error *error) {
     inference.samples = options.samples;
     inference.workload.ignore_end_tokens = options.ignore_end_tokens;
     inference.workload.processed_logprobs = options.logprobs == 1;
-    TRY(agree_on(invocation->world, error, "--out", options.print_json ? "on" : "off") &&
+    TRY(world_settle(invocation->world,
+                     take_stops(invocation->arena, options.stops, &inference.sampling.stops, error),
+                     error) &&
+        agree_on(invocation->world, error, "--out", options.print_json ? "on" : "off") &&
         inference_prepare(invocation, &inference, error));
     if (options.print_json)
         TRY(inference_run(&inference, (Listener){0}, error) &&
@@ -140,6 +155,8 @@ static bool run_generate(Invocation *invocation, Error *error) {
 const Command generate_command = {
     "generate", "Generate text, and check at every step that all ranks agree", "[flags]",
     "  mpirun -n 8 generate --seed 42\n"
-    "  generate --model HuggingFaceTB/SmolLM2-135M-Instruct --prompt 'The sea is' --temperature 0\n"
+    "  generate --model HuggingFaceTB/SmolLM2-135M-Instruct --chat chatml --prompt 'What is a "
+    "fox?'\n"
+    "  generate --prompt 'Once upon a time' --stop . --temperature 0\n"
     "  mpirun -n 3 generate --model random:135M --seed 1 --deterministic --out\n",
     run_generate};

@@ -64,9 +64,8 @@ static bool open_model(Invocation *invocation, Inference *inference, Error *erro
     TRY(model_options_complete(invocation, options, error) &&
         source_open(invocation->arena, options->model, &inference->source, error) &&
         source_open_tokenizer(invocation->arena, options->model, options->tokenizer, &tokenizer,
-                              error));
-    if (tokenizer)
-        config_adopt_tokens(config, tokenizer_bos(tokenizer), tokenizer_eos(tokenizer));
+                              error) &&
+        workload_adopt_tokens(&inference->workload, tokenizer, config, error));
     inference->engine = (Engine){&inference->runtime, &inference->source, tokenizer,
                                  &inference->workload, options->tokenizer};
     return true;
@@ -85,7 +84,7 @@ bool inference_start_runtime(Invocation *invocation, Inference *inference, Error
 
 bool inference_accept_workload(Invocation *invocation, Inference *inference, Error *error) {
     const ModelConfig *config = &inference->source.config;
-    TRY(workload_check(&inference->workload, config, error));
+    TRY(workload_check(&inference->workload, config, inference->engine.tokenizer, error));
     return !inference->logits_path || invocation->world->rank != 0 ||
            logits_file_open(invocation->arena, inference->logits_path, &inference->workload, config,
                             &inference->logits_file, error);
@@ -116,6 +115,7 @@ static bool read_workload(Invocation *invocation, Inference *inference, Error *e
 bool inference_prepare(Invocation *invocation, Inference *inference, Error *error) {
     World *world = invocation->world;
     Runtime *runtime = &inference->runtime;
+    inference->workload.chat = inference->prompts.chat;
     return inference_open_model(invocation, inference, error) &&
            inference_start_runtime(invocation, inference, error) &&
            world_settle(world, read_workload(invocation, inference, error), error) &&

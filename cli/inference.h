@@ -19,7 +19,7 @@ bool model_options_complete(Invocation *invocation, ModelOptions *options, Error
 typedef struct {
     RuntimeOptions runtime_options;
     ModelOptions model_options;
-    OptionList prompts;
+    PromptOptions prompts;
     const char *logits_path;
     Sampling sampling; // all but the seed
     int samples;

@@ -5,17 +5,24 @@
 
 enum { MOST_REQUESTS = 1 << 24 };
 
+#define AT(field) offsetof(PromptOptions, field)
+
 const Option prompt_option_table[] = {
-    {"prompt", OPTION_LIST, 0, "TEXT", "repeatable; gets BOS if the tokenizer adds one"},
-    {"prompt-file", OPTION_LIST, 0, "FILE", "one prompt: the whole file"},
-    {"prompt-ids", OPTION_LIST, 0, "1,2,3", "one prompt, used as given"},
-    {"prompts", OPTION_LIST, 0, "FILE", "JSON Lines, a request a line"},
+    {"prompt", OPTION_LIST, AT(list), "TEXT", "repeatable; gets BOS if the tokenizer adds one"},
+    {"prompt-file", OPTION_LIST, AT(list), "FILE", "one prompt: the whole file"},
+    {"prompt-ids", OPTION_LIST, AT(list), "1,2,3", "one prompt, used as given"},
+    {"prompts", OPTION_LIST, AT(list), "FILE", "JSON Lines, a request a line"},
+    {"chat", OPTION_CHOICE, AT(chat), NULL, "write prompts and messages in this format",
+     .choices = chat_format_names},
+    {"system", OPTION_STRING, AT(system), "TEXT", "with --chat, the system prompt"},
     {0},
 };
 
 typedef struct {
     Arena *arena;
+    PromptOptions options;
     PromptRules rules;
+    bool scoring;
     Buffer *requests;
     Error *error;
 } Reader;
@@ -34,9 +41,35 @@ bool prompt_decode(Arena *arena, const Tokenizer *tokenizer, TokenIds ids, Text 
     return buffer_check(out, error);
 }
 
+static bool encode_chat(const Reader *reader, Conversation conversation, Request *request) {
+    // A conversation's own system prompt wins.
+    if (reader->options.system && conversation.messages[0].role != ROLE_SYSTEM) {
+        Message *messages;
+        TRY(ALLOC(reader->arena, messages, conversation.count + 1, reader->error));
+        messages[0] = (Message){ROLE_SYSTEM, text_of(reader->options.system)};
+        memcpy(messages + 1, conversation.messages, conversation.count * sizeof *messages);
+        conversation = (Conversation){messages, conversation.count + 1};
+    }
+    Role last = conversation.messages[conversation.count - 1].role;
+    conversation.opens_answer = !(reader->scoring && last == ROLE_ASSISTANT);
+    conversation.omits_bos = !reader->rules.add_special;
+    return chat_encode(reader->arena, reader->rules.tokenizer, reader->options.chat, conversation,
+                       &request->text, &request->prompt, reader->error);
+}
+
+static bool take_messages(const Reader *reader, const Value *list, Request *request) {
+    if (!reader->options.chat)
+        return BAD_INPUT(reader->error, "messages need a format: --chat chatml, llama3 or mistral");
+    Conversation conversation;
+    return messages_from_json(reader->arena, list, &conversation, reader->error) &&
+           encode_chat(reader, conversation, request);
+}
+
 static bool encode(const Reader *reader, Text text, Request *request) {
     if (!reader->rules.tokenizer)
         return BAD_INPUT(reader->error, "this model has no tokenizer; give ids, or --tokenizer");
+    if (reader->options.chat)
+        return encode_chat(reader, (Conversation){&(Message){ROLE_USER, text}, 1}, request);
     request->text = text;
     TRY(tokenizer_encode(reader->arena, reader->rules.tokenizer, text, reader->rules.add_special,
                          &request->prompt, reader->error));
@@ -73,16 +106,14 @@ static bool add_samples(const Reader *reader, Request request, int samples) {
 }
 
 static bool check_keys(const Value *line, Error *error) {
-    static const char *const known[] = {"prompt", "prompt_ids", "id",
-                                        "n",      "seed",       "temperature",
+    static const char *const known[] = {"prompt", "prompt_ids", "messages",      "id",
+                                        "stop",   "n",          "seed",          "temperature",
                                         "top_k",  "top_p",      "max_new_tokens"};
     for (size_t i = 0; i < line->count; i++) {
         Text key = line->items[i].key;
         Nearest nearest = {.wanted = key};
         for (size_t j = 0; j < COUNT_OF(known); j++)
             nearest_offer(&nearest, known[j]);
-        if (text_is(key, "messages") || text_is(key, "stop"))
-            return BAD_INPUT(error, "\"%s\" is not supported in this version", key.data);
         if (!text_is(key, nearest.best))
             return BAD_INPUT(error, "unknown key \"%s\"; the nearest is \"%s\"", key.data,
                              nearest.best);
@@ -98,15 +129,18 @@ static bool read_request(const Reader *reader, Text json, const char *origin) {
     if (!json_parse(reader->arena, json, &line, error))
         return IN_CONTEXT(error, "expected one whole {\"prompt\": ...} on each line");
     TRY(value_expect(line, "a request", VALUE_TABLE, error) && check_keys(line, error) &&
-        sampling_from_json(line, &request.sampling, error) &&
+        sampling_from_json(reader->arena, line, &request.sampling, error) &&
         field_int(line, "n", 1, MOST_SAMPLES, &samples, error) &&
         request_id_from_json(reader->arena, line, &request.id, error));
     const Value *text = value_find(line, "prompt"), *ids = value_find(line, "prompt_ids");
-    if (!text == !ids)
-        return BAD_INPUT(error, "a request needs exactly one of \"prompt\" and \"prompt_ids\"");
-    TRY(ids ? take_id_list(reader, ids, &request)
-            : value_expect(text, "prompt", VALUE_STRING, error) &&
-                  encode(reader, text->text, &request));
+    const Value *messages = value_find(line, "messages");
+    if ((text != NULL) + (ids != NULL) + (messages != NULL) != 1)
+        return BAD_INPUT(
+            error, "a request needs exactly one of \"prompt\", \"prompt_ids\" and \"messages\"");
+    TRY(ids        ? take_id_list(reader, ids, &request)
+        : messages ? take_messages(reader, messages, &request)
+                   : value_expect(text, "prompt", VALUE_STRING, error) &&
+                         encode(reader, text->text, &request));
     return add_samples(reader, request, samples);
 }
 
@@ -144,9 +178,12 @@ static bool read_flag(const Reader *reader, struct OptionUse use) {
     return add_samples(reader, request, reader->rules.samples);
 }
 
-bool prompts_read(Arena *arena, OptionList prompts, PromptRules rules, Workload *workload,
+bool prompts_read(Arena *arena, PromptOptions options, PromptRules rules, Workload *workload,
                   Error *error) {
-    Reader reader = {arena, rules, buffer_new(arena, error), error};
+    if (options.system && !options.chat)
+        return BAD_INPUT(error, "--system needs a format: --chat chatml, llama3 or mistral");
+    OptionList prompts = options.list;
+    Reader reader = {arena, options, rules, workload->score, buffer_new(arena, error), error};
     TRY(reader.requests);
     struct OptionUse fallback = {"prompt", "Once upon a time"};
     if (!rules.tokenizer)

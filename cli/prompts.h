@@ -4,7 +4,12 @@
 #include "base/options.h"
 #include "generate/request_json.h"
 
-// Its values are an OptionList.
+typedef struct {
+    OptionList list;
+    int chat; // a ChatFormat
+    const char *system;
+} PromptOptions;
+
 extern const Option prompt_option_table[];
 
 typedef struct {
@@ -15,8 +20,8 @@ typedef struct {
     Sampling sampling;   // the same
 } PromptRules;
 
-// Fills in workload->requests and count, in the order given.
-bool prompts_read(Arena *arena, OptionList prompts, PromptRules rules, Workload *workload,
+// Fills in workload->requests and count, in the order given. It reads workload->score.
+bool prompts_read(Arena *arena, PromptOptions options, PromptRules rules, Workload *workload,
                   Error *error);
 
 // Sets the text of a request that came as ids.

@@ -49,9 +49,9 @@ static bool prepare(Invocation *invocation, Inference *inference, const StoredRe
         source_agree(world, &inference->source, stored->determinism.seed.value, error) &&
         world_settle(world,
                      replay_check_settings(stored, engine, error) &&
-                         inference_accept_workload(invocation, inference, error),
+                         inference_accept_workload(invocation, inference, error) &&
+                         replay_expect_outputs(stored, engine, error),
                      error));
-    replay_expect_outputs(stored, &inference->workload, &inference->source.config);
     return engine_prepare(invocation->arena, engine, error);
 }
 

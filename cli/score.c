@@ -28,9 +28,12 @@ static bool read_foreign(Arena *arena, ScoreOptions options, Inference *inferenc
                          ForeignLogprobs *foreign, Error *error) {
     if (!options.against)
         return options.max_gap < 0 || BAD_INPUT(error, "--max-gap needs --against FILE");
-    if (inference->prompts.count > 0)
+    if (inference->prompts.list.count > 0)
         return BAD_INPUT(error, "--against gives the tokens, so it cannot go with --%s",
-                         inference->prompts.uses[0].name);
+                         inference->prompts.list.uses[0].name);
+    if (inference->prompts.chat || inference->prompts.system)
+        return BAD_INPUT(error,
+                         "--against gives the tokens, so it cannot go with --chat or --system");
     return foreign_logprobs_read(arena, options.against, foreign, &inference->workload, error);
 }
 

@@ -28,7 +28,7 @@ static bool write_decoded(Arena *arena, const Tokenizer *tokenizer, TokenIds ids
     return true;
 }
 
-static bool tokenize(Invocation *invocation, ModelOptions model, OptionList prompts,
+static bool tokenize(Invocation *invocation, ModelOptions model, PromptOptions prompts,
                      TokenizeOptions options, Error *error) {
     Arena *arena = invocation->arena;
     Tokenizer *tokenizer;
@@ -37,9 +37,9 @@ static bool tokenize(Invocation *invocation, ModelOptions model, OptionList prom
     if (!tokenizer)
         return BAD_INPUT(error, "%s has no tokenizer; name one with --tokenizer", model.model);
     bool quoted = false;
-    for (int i = 0; i < prompts.count; i++)
-        quoted |= strcmp(prompts.uses[i].name, "prompts") == 0;
-    Workload workload;
+    for (int i = 0; i < prompts.list.count; i++)
+        quoted |= strcmp(prompts.list.uses[i].name, "prompts") == 0;
+    Workload workload = {0};
     Buffer *out = buffer_new(arena, error);
     TRY(out && prompts_read(arena, prompts, (PromptRules){tokenizer, !options.no_special, -1, 1},
                             &workload, error));
@@ -58,7 +58,7 @@ static bool tokenize(Invocation *invocation, ModelOptions model, OptionList prom
 
 static bool run_tokenize(Invocation *invocation, Error *error) {
     ModelOptions model = {0};
-    OptionList prompts = {0};
+    PromptOptions prompts = {0};
     TokenizeOptions options = {0};
     const OptionGroup groups[] = {{"Model", model_option_table, &model},
                                   {"Prompts", prompt_option_table, &prompts},
@@ -72,5 +72,6 @@ static bool run_tokenize(Invocation *invocation, Error *error) {
 const Command tokenize_command = {
     "tokenize", "Print each prompt's token ids as a JSON array", "[flags]",
     "  lockstep tokenize --prompt 'Hello world'\n"
+    "  lockstep tokenize --chat mistral --system 'Be brief.' --prompt 'Who are you?'\n"
     "  lockstep tokenize --tokenizer tokenizer.json --decode --prompt-ids 19556,905\n",
     run_tokenize};

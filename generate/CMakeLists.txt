@@ -1,3 +1,3 @@
 target_sources(lockstep_core PRIVATE
   engine.c engine_prepare.c logits_file.c request_json.c result.c scheduler.c step_check.c
-  workload.c)
+  transcript.c workload.c)

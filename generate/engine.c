@@ -19,16 +19,15 @@ static Output output_for(const Engine *engine, RowLabel label) {
                     &engine->slot_states[response->slot]};
 }
 
-// The detokenizer sees the prompt first, so that the join loses and gains no space.
+static bool makes_text(const Engine *engine) {
+    return engine->tokenizer && !engine->workload->score;
+}
+
 static void start_sequence(const Engine *engine, Output output) {
     output.state->source = request_random_source(output.request);
-    if (!engine->tokenizer || engine->workload->score)
-        return;
-    output.state->detokenizer = detokenizer_start(engine->tokenizer);
-    for (size_t i = 0; i < output.request->prompt.count; i++)
-        detokenizer_push(&output.state->detokenizer, output.request->prompt.ids[i],
-                         output.response->text);
-    buffer_clear(output.response->text);
+    if (makes_text(engine))
+        request_start_transcript(engine->workload, output.request, engine->tokenizer,
+                                 &output.response->transcript);
 }
 
 // Scoring ends with a row of logits that has no token to score.
@@ -82,11 +81,15 @@ static bool sample_outputs(Engine *engine, const Pass *pass, Range outputs, Erro
     return group_finish(runtime->everyone, error);
 }
 
+// The expected tokens are on their way through the model, whatever is drawn before them.
+static bool awaits_expected(Output output) {
+    return (size_t)output.response->count <= output.request->expected.count;
+}
+
 static FinishReason finish_reason(const Engine *engine, Output output, int32_t token) {
     const Workload *workload = engine->workload;
     const ModelConfig *config = &engine->model.config;
-    // The expected tokens are on their way through the model, whatever is drawn before them.
-    if ((size_t)output.response->count <= output.request->expected.count && !workload->score)
+    if (awaits_expected(output) && !workload->score)
         return UNFINISHED;
     if (!workload->score && !workload->ignore_end_tokens && config_is_end_token(config, token))
         return FINISH_EOS;
@@ -95,6 +98,15 @@ static FinishReason finish_reason(const Engine *engine, Output output, int32_t t
     bool got_all =
         workload->score || output.response->count == output.request->sampling.max_new_tokens;
     return got_all ? FINISH_LENGTH : FINISH_CONTEXT;
+}
+
+static void extend_text(Output output, int32_t token) {
+    Response *response = output.response;
+    bool stopped = response->finish != FINISH_EOS && transcript_push(&response->transcript, token);
+    if (!stopped && response->finish != UNFINISHED)
+        stopped = transcript_finish(&response->transcript);
+    if (stopped && !awaits_expected(output))
+        response->finish = FINISH_STOP;
 }
 
 static void extend_response(const Engine *engine, Output output, SampleResult result, int row) {
@@ -110,13 +122,10 @@ static void extend_response(const Engine *engine, Output output, SampleResult re
         response->logprobs[response->count++] = result.logprob;
     }
     response->finish = finish_reason(engine, output, result.token);
-    bool makes_text = engine->tokenizer && !engine->workload->score;
-    if (makes_text && response->finish != FINISH_EOS)
-        detokenizer_push(&state->detokenizer, result.token, response->text);
+    if (makes_text(engine))
+        extend_text(output, result.token);
     if (response->finish == UNFINISHED)
         return;
-    if (makes_text)
-        detokenizer_finish(&state->detokenizer, response->text);
     response->logits_digest = digest_stream_take(state->logits);
     response->residual_digest = digest_stream_take(state->residuals);
 }
@@ -135,9 +144,10 @@ static StepRecord record_output(const Engine *engine, Output output, int row) {
     trace_digest(trace, (RecordKey){label.sequence, label.step, "logits"}, record.logits_digest);
     if (!finite)
         return record;
-    size_t old_size = output.response->text->size;
+    size_t old_size = output.response->transcript.decoded->size;
     extend_response(engine, output, record.result, row);
-    Text text = buffer_text(output.response->text);
+    record.finish = output.response->finish;
+    Text text = buffer_text(output.response->transcript.decoded);
     if (has_token(engine, output))
         trace_token(trace, (RecordKey){label.sequence, label.step, "token"}, record.result.token,
                     (Text){text.data + old_size, text.size - old_size});
@@ -153,7 +163,7 @@ bool engine_accept(Engine *engine, const RowLabel *labels, int count, Listener l
     engine->timings.check_seconds += clock_seconds() - start;
     for (int row = 0; row < count; row++) {
         int request = engine->records[row].label.sequence;
-        TRY(buffer_check(engine->responses[request].text, error));
+        TRY(buffer_check(engine->responses[request].transcript.decoded, error));
         TRY(!listener.on_step || listener.on_step(listener.context, request,
                                                   tensor_at(engine->host_logits, row, 0), error));
     }

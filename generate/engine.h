@@ -23,7 +23,6 @@ typedef struct {
 // What a slot accumulates for its sequence.
 typedef struct {
     DigestStream *logits, *residuals;
-    Detokenizer detokenizer;
     RandomSource source;
 } SlotState;
 

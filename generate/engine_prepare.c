@@ -26,9 +26,10 @@ static bool agree_on_workload(const Engine *engine, Error *error) {
            agree_on(world, error, "--ignore-eos", workload->ignore_end_tokens ? "on" : "off") &&
            agree_on(world, error, "--logprobs", "%s",
                     logprob_kinds[workload->processed_logprobs]) &&
+           agree_on(world, error, "--chat", "%s", chat_format_names[workload->chat]) &&
            agree_on(world, error, "--max-batch", "%d", workload->max_batch) &&
            agree_on(world, error, "--prefill-chunk", "%d", workload->prefill_chunk) &&
-           agree_on(world, error, "the requests' settings or the end tokens",
+           agree_on(world, error, "the requests' settings, stop strings or end tokens",
                     "digest " DIGEST_FORMAT,
                     workload_settings_digest(workload, &engine->source->config));
 }
@@ -101,7 +102,7 @@ static bool create_responses(Arena *arena, Engine *engine, Error *error) {
         int rows = request_logit_rows(workload, request, engine->source->config.context);
         TRY(ALLOC(arena, response->ids, rows, error) &&
             ALLOC(arena, response->logprobs, rows, error) &&
-            (response->text = buffer_new(arena, error)));
+            (response->transcript.decoded = buffer_new(arena, error)));
         response->logits_digest = response->residual_digest = digest_bytes("", 0, 0);
         if (rows == 0)
             response->finish = request->sampling.max_new_tokens ? FINISH_CONTEXT : FINISH_LENGTH;

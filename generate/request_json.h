@@ -13,7 +13,10 @@ bool token_ids_from_json(Arena *arena, const Value *list, const char *name, Toke
                          Error *error);
 
 // Leaves alone the settings that `object` lacks.
-bool sampling_from_json(const Value *object, Sampling *sampling, Error *error);
+bool sampling_from_json(Arena *arena, const Value *object, Sampling *sampling, Error *error);
+
+// Reads a list of {"role": ..., "content": ...}.
+bool messages_from_json(Arena *arena, const Value *list, Conversation *conversation, Error *error);
 
 // Sets Request.id from the object's "id", if it has one.
 bool request_id_from_json(Arena *arena, const Value *object, Text *json, Error *error);

@@ -9,11 +9,6 @@
 #include <stdio.h>
 #include <time.h>
 
-const char *const finish_names[] = {[UNFINISHED] = "unfinished",
-                                    [FINISH_EOS] = "eos",
-                                    [FINISH_LENGTH] = "length",
-                                    [FINISH_CONTEXT] = "context"};
-
 int64_t result_token_count(const Engine *engine) {
     int64_t count = 0;
     for (int i = 0; i < engine->workload->count; i++)
@@ -66,7 +61,7 @@ static void write_perplexity(const Response *response, Buffer *out) {
 static void write_generated(const Request *request, const Response *response, Buffer *out) {
     Sampling sampling = request->sampling;
     buffer_printf(out, ", \"output_text\": ");
-    json_write_string(out, buffer_text(response->text));
+    json_write_string(out, transcript_text(&response->transcript));
     buffer_printf(out, ", \"output_ids\": ");
     json_write_ints(out, response->ids, (size_t)response->count);
     buffer_printf(out, ", \"finish_reason\": \"%s\", \"sample\": %d, \"seed\": \"%" PRIu64 "\"",
@@ -76,6 +71,12 @@ static void write_generated(const Request *request, const Response *response, Bu
     buffer_printf(out, ", \"top_k\": %d, \"top_p\": ", sampling.top_k);
     json_write_float(out, sampling.top_p);
     buffer_printf(out, ", \"max_new_tokens\": %d", sampling.max_new_tokens);
+    for (size_t i = 0; i < sampling.stops.count; i++) {
+        buffer_printf(out, i == 0 ? ", \"stop\": [" : ", ");
+        json_write_string(out, sampling.stops.strings[i]);
+    }
+    if (sampling.stops.count > 0)
+        buffer_printf(out, "]");
 }
 
 static void write_response(const Engine *engine, int index, Buffer *out) {
@@ -129,6 +130,8 @@ void result_write_settings(const Engine *engine, Buffer *out) {
     buffer_printf(out, ", \"ignore_eos\": %s, \"logprobs\": \"%s\"",
                   json_bool(engine->workload->ignore_end_tokens),
                   logprob_kinds[engine->workload->processed_logprobs]);
+    if (engine->workload->chat)
+        buffer_printf(out, ", \"chat\": \"%s\"", chat_format_names[engine->workload->chat]);
     buffer_printf(out, ", \"settings_digest\": \"" DIGEST_FORMAT "\"",
                   result_settings_digest(engine));
 }

@@ -5,9 +5,6 @@
 
 enum { RESULT_FORMAT = 1 };
 
-// By FinishReason.
-extern const char *const finish_names[];
-
 // Collective, since it reports on every rank. `samples_per_prompt` is --batch-size.
 bool result_write(Arena *arena, const Engine *engine, int samples_per_prompt, Buffer *out,
                   Error *error);

@@ -1,6 +1,7 @@
 // The comparison that ranks make at every step.
 #pragma once
 
+#include "generate/workload.h"
 #include "model/observer.h"
 #include "parallel/runtime.h"
 
@@ -9,6 +10,7 @@ typedef struct {
     RowLabel label;
     uint64_t residual_digest, logits_digest;
     SampleResult result;
+    int64_t finish; // a FinishReason, which with stop strings depends on the tokenizer
 } StepRecord;
 
 // Collective. Fails, naming the step and the ranks, if the ranks' records differ or if any rank's

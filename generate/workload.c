@@ -7,6 +7,12 @@
 
 const char *const logprob_kinds[] = {"raw", "processed", NULL};
 
+const char *const finish_names[] = {[UNFINISHED] = "unfinished",
+                                    [FINISH_EOS] = "eos",
+                                    [FINISH_LENGTH] = "length",
+                                    [FINISH_CONTEXT] = "context",
+                                    [FINISH_STOP] = "stop"};
+
 int request_logit_rows(const Workload *workload, const Request *request, int context) {
     int length = (int)request->prompt.count;
     return workload->score ? length : MIN(request->sampling.max_new_tokens, context - length);
@@ -21,14 +27,34 @@ int request_known_positions(const Request *request) {
     return (int)(request->prompt.count + request->expected.count);
 }
 
-void request_expect(const Workload *workload, Request *request, const ModelConfig *config,
-                    TokenIds output) {
+void request_start_transcript(const Workload *workload, const Request *request,
+                              const Tokenizer *tokenizer, Transcript *transcript) {
+    transcript_start(transcript, tokenizer, workload->chat ? (TokenIds){0} : request->prompt,
+                     request->sampling.stops);
+}
+
+static bool expect_none_past_a_stop(const Workload *workload, Request *request,
+                                    const Tokenizer *tokenizer, Error *error) {
+    Transcript transcript = {&(Buffer){0}};
+    request_start_transcript(workload, request, tokenizer, &transcript);
+    for (size_t i = 0; i < request->expected.count; i++)
+        if (transcript_push(&transcript, request->expected.ids[i]))
+            request->expected.count = i;
+    bool decoded = buffer_check(transcript.decoded, error);
+    buffer_free(transcript.decoded);
+    return decoded;
+}
+
+bool request_expect(const Workload *workload, Request *request, const ModelConfig *config,
+                    const Tokenizer *tokenizer, TokenIds output, Error *error) {
     int rows = request_logit_rows(workload, request, config->context);
     size_t draws = MIN(output.count, (size_t)MAX(rows, 0)), fed = 0;
     while (fed + 1 < draws && output.ids[fed] < config->shape.vocabulary &&
            (workload->ignore_end_tokens || !config_is_end_token(config, output.ids[fed])))
         fed++;
     request->expected = (TokenIds){output.ids, fed};
+    return request->sampling.stops.count == 0 ||
+           expect_none_past_a_stop(workload, request, tokenizer, error);
 }
 
 RandomSource request_random_source(const Request *request) {
@@ -51,10 +77,30 @@ static bool check_prompt(TokenIds prompt, const ModelConfig *config, Error *erro
     return true;
 }
 
-bool workload_check(const Workload *workload, const ModelConfig *config, Error *error) {
+bool workload_adopt_tokens(const Workload *workload, const Tokenizer *tokenizer,
+                           ModelConfig *config, Error *error) {
+    if (tokenizer)
+        config_adopt_tokens(config, tokenizer_bos(tokenizer), tokenizer_eos(tokenizer));
+    if (!workload->chat)
+        return true;
+    int32_t end_of_turn;
+    TRY(chat_end_token(tokenizer, workload->chat, &end_of_turn, error));
+    if (config_is_end_token(config, end_of_turn))
+        return true;
+    if (config->end_token_count == MOST_END_TOKENS)
+        return BAD_INPUT(error, "with the chat format's, there are more than %d end tokens",
+                         MOST_END_TOKENS);
+    config->end_tokens[config->end_token_count++] = end_of_turn;
+    return true;
+}
+
+bool workload_check(const Workload *workload, const ModelConfig *config, const Tokenizer *tokenizer,
+                    Error *error) {
     for (int i = 0; i < workload->count; i++) {
         const Request *request = &workload->requests[i];
-        if (!check_prompt(request->prompt, config, error))
+        bool can_stop = tokenizer || workload->score || request->sampling.stops.count == 0 ||
+                        BAD_INPUT(error, "stop strings need a tokenizer, and this model has none");
+        if (!can_stop || !check_prompt(request->prompt, config, error))
             return request->origin ? IN_CONTEXT(error, "%s", request->origin)
                                    : IN_CONTEXT(error, "request %d", i);
     }
@@ -74,7 +120,11 @@ static uint64_t sampling_digest(Sampling sampling, uint64_t so_far) {
     const uint64_t fields[] = {sampling.seed, bits_of(sampling.temperature),
                                bits_of(sampling.top_p), (uint64_t)sampling.top_k,
                                (uint64_t)sampling.max_new_tokens};
-    return digest_bytes(fields, sizeof fields, so_far);
+    uint64_t digest = digest_bytes(fields, sizeof fields, so_far);
+    for (size_t i = 0; i < sampling.stops.count; i++)
+        digest =
+            digest_bytes(sampling.stops.strings[i].data, sampling.stops.strings[i].size, digest);
+    return digest;
 }
 
 uint64_t workload_settings_digest(const Workload *workload, const ModelConfig *config) {
@@ -82,6 +132,10 @@ uint64_t workload_settings_digest(const Workload *workload, const ModelConfig *c
                               workload->processed_logprobs, config->context};
     uint64_t digest = digest_bytes(config->end_tokens, config->end_token_count * sizeof(int),
                                    digest_bytes(fields, sizeof fields, 0));
+    if (workload->chat) {
+        Text name = text_of(chat_format_names[workload->chat]);
+        digest = digest_bytes(name.data, name.size, digest);
+    }
     for (int i = 0; i < workload->count && !workload->score; i++)
         digest = sampling_digest(workload->requests[i].sampling, digest);
     return digest;

@@ -1,13 +1,15 @@
 // What the engine is asked to do, and what it answers.
 #pragma once
 
+#include "generate/transcript.h"
 #include "model/config.h"
-#include "tokenizer/tokenizer.h"
+#include "tokenizer/chat.h"
 
 typedef struct {
     uint64_t seed;
     float temperature, top_p;
     int top_k, max_new_tokens;
+    Stops stops;
 } Sampling;
 
 typedef struct {
@@ -28,6 +30,7 @@ typedef struct {
     bool score; // give the prompts' own log-probabilities instead of generating
     bool ignore_end_tokens;
     bool processed_logprobs;
+    int chat;          // the ChatFormat of the prompts
     int max_batch;     // sequences in flight
     int prefill_chunk; // prompt tokens in a pass; 0 to suit the devices
 } Workload;
@@ -35,7 +38,10 @@ typedef struct {
 // By Workload.processed_logprobs, then NULL.
 extern const char *const logprob_kinds[];
 
-typedef enum { UNFINISHED, FINISH_EOS, FINISH_LENGTH, FINISH_CONTEXT } FinishReason;
+typedef enum { UNFINISHED, FINISH_EOS, FINISH_LENGTH, FINISH_CONTEXT, FINISH_STOP } FinishReason;
+
+// By FinishReason.
+extern const char *const finish_names[];
 
 // When scoring, `ids` are the prompt's after its first.
 typedef struct {
@@ -43,7 +49,7 @@ typedef struct {
     float *logprobs;
     int count;
     int logit_rows; // `count`, or when scoring one more
-    Buffer *text;
+    Transcript transcript;
     FinishReason finish;
     int slot; // while it is in flight
     uint64_t logits_digest, residual_digest;
@@ -59,14 +65,24 @@ int request_positions(const Workload *workload, const Request *request, int cont
 int request_known_positions(const Request *request);
 
 // Expects as much of `output` as generating it would have fed back to the model.
-void request_expect(const Workload *workload, Request *request, const ModelConfig *config,
-                    TokenIds output);
+bool request_expect(const Workload *workload, Request *request, const ModelConfig *config,
+                    const Tokenizer *tokenizer, TokenIds output, Error *error);
+
+// Starts the text of a request's response. An answer in a chat does not continue the prompt's text.
+void request_start_transcript(const Workload *workload, const Request *request,
+                              const Tokenizer *tokenizer, Transcript *transcript);
 
 // The sequence of random numbers that a request draws from.
 RandomSource request_random_source(const Request *request);
 
-// Checks every prompt against the model.
-bool workload_check(const Workload *workload, const ModelConfig *config, Error *error);
+// Completes the model's BOS and end tokens from the tokenizer, which may be NULL, and the chat
+// format.
+bool workload_adopt_tokens(const Workload *workload, const Tokenizer *tokenizer,
+                           ModelConfig *config, Error *error);
+
+// Checks every request against the model and its tokenizer.
+bool workload_check(const Workload *workload, const ModelConfig *config, const Tokenizer *tokenizer,
+                    Error *error);
 
 uint64_t workload_prompts_digest(const Workload *workload);
 

@@ -100,10 +100,12 @@ bool replay_check_settings(const StoredResult *stored, const Engine *engine, Err
     return stored->ranks_agree || differs("ranks_agree", "false", "true", error);
 }
 
-void replay_expect_outputs(const StoredResult *stored, Workload *workload,
-                           const ModelConfig *config) {
+bool replay_expect_outputs(const StoredResult *stored, const Engine *engine, Error *error) {
+    const Workload *workload = engine->workload;
     for (int i = 0; i < workload->count; i++)
-        request_expect(workload, &workload->requests[i], config, stored->responses[i].output);
+        TRY(request_expect(workload, &workload->requests[i], &engine->source->config,
+                           engine->tokenizer, stored->responses[i].output, error));
+    return true;
 }
 
 // A result holds null for a log-probability that is not finite.
@@ -125,7 +127,7 @@ static bool check_ending(const StoredResponse *stored, const Response *here, boo
         return check_number("perplexity", stored->perplexity, result_perplexity(here), 17, error);
     return check_text("finish_reason", stored->finish_reason, text_of(finish_names[here->finish]),
                       error) &&
-           check_text("output_text", stored->text, buffer_text(here->text), error);
+           check_text("output_text", stored->text, transcript_text(&here->transcript), error);
 }
 
 static bool check_response(const StoredResponse *stored, const Engine *engine, int index,

@@ -8,8 +8,7 @@
 bool replay_check_settings(const StoredResult *stored, const Engine *engine, Error *error);
 
 // Has each request expect its stored output, so that the run is all prefill.
-void replay_expect_outputs(const StoredResult *stored, Workload *workload,
-                           const ModelConfig *config);
+bool replay_expect_outputs(const StoredResult *stored, const Engine *engine, Error *error);
 
 // After the run: in order of response, then of step, and so the same on any layout.
 bool replay_check_responses(const StoredResult *stored, const Engine *engine, Error *error);

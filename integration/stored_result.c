@@ -63,6 +63,8 @@ static bool read_metadata(Arena *arena, const Value *metadata, StoredResult *res
         field_text(metadata, "labels_digest", &result->labels_digest, error) &&
         field_bool(metadata, "ignore_eos", &workload->ignore_end_tokens, error) &&
         read_choice(metadata, "logprobs", logprob_kinds, &processed, error) &&
+        (!value_find(metadata, "chat") ||
+         read_choice(metadata, "chat", chat_format_names, &workload->chat, error)) &&
         field_int(metadata, "batch_size", 1, MOST_SAMPLES, &result->samples_per_prompt, error) &&
         field_real(metadata, "input_n_tokens", &result->input_tokens, error) &&
         field_real(metadata, "generated_n_tokens", &result->generated_tokens, error) &&
@@ -97,7 +99,7 @@ static bool read_generated(Arena *arena, const Value *object, Request *request,
            field_text(object, "output_text", &response->text, error) &&
            field_text(object, "finish_reason", &response->finish_reason, error) &&
            field_int(object, "sample", 0, MOST_SAMPLES, &request->sample, error) &&
-           sampling_from_json(object, &request->sampling, error);
+           sampling_from_json(arena, object, &request->sampling, error);
 }
 
 static bool read_response(Arena *arena, const Value *object, bool scored, Request *request,

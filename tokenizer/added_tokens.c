@@ -2,8 +2,6 @@
 
 #include "tokenizer/utf8.h"
 
-#include <utf8proc.h>
-
 bool added_tokens_create(Arena *arena, size_t capacity, AddedTokens *added, Error *error) {
     // Unicode's word characters. The ranges are the symbols that count as alphabetic.
     static const char word_character[] =
@@ -47,7 +45,7 @@ static const AddedToken *longest_at(const AddedTokens *added, Text text, size_t 
 typedef struct {
     const AddedTokens *added;
     Matcher *matcher;
-    Buffer *ids;
+    Output output;
     Sink next;
 } Cutter;
 
@@ -63,23 +61,23 @@ static bool touches_word(const Cutter *cutter, Text text, Span span, bool *touch
     return true;
 }
 
-static bool is_white_space(Text character) {
-    int32_t code_point = utf8_code_point(character.data);
-    utf8proc_category_t category = utf8proc_category(code_point);
-    return (code_point >= '\t' && code_point <= '\r') || code_point == 0x85 ||
-           (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
-}
-
 // Widens a match over the white space that its token swallows, but not into text already `done`.
 static Span with_white_space(const AddedToken *token, Text text, Span span, size_t done) {
-    while (token->strip_left && span.begin > done && is_white_space(utf8_before(text, span.begin)))
+    while (token->strip_left && span.begin > done &&
+           utf8_is_white_space(utf8_before(text, span.begin)))
         span.begin -= utf8_before(text, span.begin).size;
     // A match can lie inside white space that the last one swallowed: do not scan that again.
     if (token->strip_right && span.end < done)
         span.end = done;
-    while (token->strip_right && span.end < text.size && is_white_space(utf8_at(text, span.end)))
+    while (token->strip_right && span.end < text.size &&
+           utf8_is_white_space(utf8_at(text, span.end)))
         span.end += utf8_at(text, span.end).size;
     return span;
+}
+
+Span added_tokens_widen(const AddedTokens *added, Text text, Span span, size_t done) {
+    int32_t index = text_map_get(&added->indices, text_slice(text, span.begin, span.end));
+    return index < 0 ? span : with_white_space(&added->tokens[index], text, span, done);
 }
 
 static bool cut_tokens(void *context, Text text, bool opening, Error *error) {
@@ -93,6 +91,8 @@ static bool cut_tokens(void *context, Text text, bool opening, Error *error) {
         }
         Span span = {offset, offset + token->text.size};
         offset = span.end;
+        if (token->special && cutter->output.keeps_specials_as_text)
+            continue;
         bool inside_word = false;
         TRY(!token->single_word || touches_word(cutter, text, span, &inside_word, error));
         if (inside_word)
@@ -101,17 +101,17 @@ static bool cut_tokens(void *context, Text text, bool opening, Error *error) {
         if (span.begin > done)
             TRY(sink_take(cutter->next, text_slice(text, done, span.begin), opening && done == 0,
                           error));
-        ids_append(cutter->ids, token->id);
+        ids_append(cutter->output.ids, token->id);
         done = span.end;
     }
     return sink_take(cutter->next, text_slice(text, done, text.size), opening && done == 0, error);
 }
 
-bool added_tokens_sink(Arena *arena, const AddedTokens *added, Buffer *ids, Sink next, Sink *sink,
+bool added_tokens_sink(Arena *arena, const AddedTokens *added, Output output, Sink next, Sink *sink,
                        Error *error) {
     Cutter *cutter;
     TRY(ALLOC(arena, cutter, 1, error));
-    *cutter = (Cutter){added, matcher_new(arena, error), ids, next};
+    *cutter = (Cutter){added, matcher_new(arena, error), output, next};
     *sink = (Sink){cut_tokens, cutter};
     return cutter->matcher != NULL;
 }

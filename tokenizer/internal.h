@@ -6,6 +6,8 @@
 #include "tokenizer/pattern.h"
 #include "tokenizer/tokenizer.h"
 
+#define SPACE_MARK "\xe2\x96\x81"
+
 // What one id decodes to, as spans of Spellings.bytes. All zero for an id that gives no text.
 typedef struct {
     Span text;
@@ -24,14 +26,30 @@ struct Tokenizer {
     int32_t size, bos, eos;
     TokenIds before, after; // what `add_special` puts around the text's ids
     AddedTokens added;      // those that match the text as it is given
+    bool adds_spaces;       // before each stretch of text, even one that starts with a space
     Spellings spellings;
 
     // The sink that encodes the text between added tokens.
-    bool (*model_sink)(Arena *arena, const void *model, Buffer *ids, Sink *sink, Error *error);
+    bool (*model_sink)(Arena *arena, const void *model, Output output, Sink *sink, Error *error);
     // The id of a token as the file writes it, or -1.
     int32_t (*find)(const void *model, Text token);
     const void *model;
 };
+
+// A token that a chat format has written.
+typedef struct {
+    Span span;
+    int32_t id;
+} Marker;
+
+typedef struct {
+    const Marker *items; // in the text's order
+    size_t count;
+} Markers;
+
+// Encodes valid UTF-8 in which the markers are the only special tokens, and adds nothing around it.
+bool tokenizer_encode_marked(Arena *arena, const Tokenizer *tokenizer, Text text, Markers markers,
+                             TokenIds *ids, Error *error);
 
 // `config` is the tokenizer_config.json beside the file, or NULL.
 bool sentencepiece_read(Arena *arena, Text contents, const Value *config, Tokenizer *tokenizer,

@@ -26,14 +26,16 @@ static bool encode_word(void *context, Text text, bool opening, Error *error) {
     return bpe_encode(words->bpe, text, words->scratch, words->ids, error);
 }
 
-static bool pipeline_sink(Arena *arena, const void *model, Buffer *ids, Sink *sink, Error *error) {
+static bool pipeline_sink(Arena *arena, const void *model, Output output, Sink *sink,
+                          Error *error) {
     const Pipeline *pipeline = model;
     Words *words;
     TRY(ALLOC(arena, words, 1, error));
-    *words = (Words){&pipeline->bpe, {buffer_new(arena, error), buffer_new(arena, error)}, ids};
+    *words =
+        (Words){&pipeline->bpe, {buffer_new(arena, error), buffer_new(arena, error)}, output.ids};
     return words->scratch.symbols && words->scratch.queue &&
            steps_sink(arena, &pipeline->pre_tokenizer, (Sink){encode_word, words}, sink, error) &&
-           added_tokens_sink(arena, &pipeline->normalized, ids, *sink, sink, error) &&
+           added_tokens_sink(arena, &pipeline->normalized, output, *sink, sink, error) &&
            steps_sink(arena, &pipeline->normalizer, *sink, sink, error);
 }
 
@@ -83,15 +85,14 @@ static bool check_added_id(Reader *reader, AddedToken token, Error *error) {
 
 static bool read_added_token(Reader *reader, const Value *item, Error *error) {
     AddedToken token = {0};
-    bool special = false;
     TRY(value_expect(item, "it", VALUE_TABLE, error) &&
         part_text(item, "content", &token.text, error) &&
         value_to_int(value_find(item, "id"), "id", 0, TOKEN_ID_LIMIT - 1, &token.id, error) &&
         field_bool(item, "lstrip", &token.strip_left, error) &&
         field_bool(item, "rstrip", &token.strip_right, error) &&
         field_bool(item, "single_word", &token.single_word, error) &&
-        field_bool(item, "special", &special, error));
-    bool normalized = !special;
+        field_bool(item, "special", &token.special, error));
+    bool normalized = !token.special;
     TRY(field_bool(item, "normalized", &normalized, error));
     if (token.text.size == 0)
         return true;
@@ -102,7 +103,7 @@ static bool read_added_token(Reader *reader, const Value *item, Error *error) {
         TRY(sink_take(reader->normalize, token.text, true, error));
         token.text = reader->normalized;
     }
-    reader->printed[token.id] = special ? (Text){0} : token.text;
+    reader->printed[token.id] = token.special ? (Text){0} : token.text;
     added_tokens_add(normalized ? &reader->pipeline->normalized : &reader->tokenizer->added, token);
     return true;
 }
@@ -192,6 +193,10 @@ bool json_tokenizer_read(Arena *arena, Text contents, Tokenizer *tokenizer, Erro
         decoder_read(arena, root, reader.printed, tokenizer->size, &tokenizer->spellings, error));
     tokenizer->bos = tokenizer->before.count > 0 ? tokenizer->before.ids[0] : -1;
     tokenizer->eos = -1;
+    for (int i = 0; i < pipeline->normalizer.count; i++) {
+        Step step = pipeline->normalizer.items[i];
+        tokenizer->adds_spaces |= step.kind == STEP_PREPEND && text_is(step.to, SPACE_MARK);
+    }
     tokenizer->model_sink = pipeline_sink;
     tokenizer->find = pipeline_find;
     tokenizer->model = pipeline;

@@ -8,8 +8,6 @@
 
 #include <stdlib.h>
 
-#define SPACE_MARK "\xe2\x96\x81"
-
 // The library does not tell its settings, so these few are read from the protocol buffer.
 enum { MODEL_TRAINER = 2, MODEL_NORMALIZER = 3, MODEL_DENORMALIZER = 5 };
 enum { TRAINER_UNKNOWN_SURFACE = 44 };
@@ -104,7 +102,7 @@ static bool read_pieces(Arena *arena, const Settings *settings, Tokenizer *token
         if (text_valid_utf8_size(piece.text) < piece.text.size)
             return BAD_INPUT(error, "SentencePiece piece %d is not valid UTF-8", id);
         if (piece.kind == PIECE_CONTROL)
-            added_tokens_add(&tokenizer->added, (AddedToken){piece.text, id});
+            added_tokens_add(&tokenizer->added, (AddedToken){piece.text, id, .special = true});
         spellings->by_id[id] = spell(settings, piece, spellings->bytes);
     }
     return buffer_check(spellings->bytes, error);
@@ -140,10 +138,10 @@ static bool encode(void *context, Text text, bool opening, Error *error) {
     return piece_model_encode(encoder->model, text, encoder->ids, error);
 }
 
-static bool model_sink(Arena *arena, const void *model, Buffer *ids, Sink *sink, Error *error) {
+static bool model_sink(Arena *arena, const void *model, Output output, Sink *sink, Error *error) {
     Encoder *encoder;
     TRY(ALLOC(arena, encoder, 1, error));
-    *encoder = (Encoder){model, ids};
+    *encoder = (Encoder){model, output.ids};
     *sink = (Sink){encode, encoder};
     return true;
 }
@@ -161,6 +159,7 @@ bool sentencepiece_read(Arena *arena, Text contents, const Value *config, Tokeni
         piece_model_load(arena, contents, &model, &facts, error));
     *tokenizer = (Tokenizer){facts.size,   facts.bos,     facts.eos, .model_sink = model_sink,
                              .find = find, .model = model};
+    tokenizer->adds_spaces = settings.dummy_prefix;
     return read_pieces(arena, &settings, tokenizer, error) &&
            (read_config(config, tokenizer, error) || IN_CONTEXT(error, "tokenizer_config.json"));
 }

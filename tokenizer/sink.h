@@ -17,7 +17,12 @@ static inline bool sink_take(Sink sink, Text text, bool opening, Error *error) {
     return text.size == 0 || sink.take(sink.context, text, opening, error);
 }
 
-// Every stage writes its ids to one buffer of int32_t.
+// What all stages of one encoding share.
+typedef struct {
+    Buffer *ids; // of int32_t
+    bool keeps_specials_as_text;
+} Output;
+
 static inline void ids_append(Buffer *ids, int32_t id) {
     buffer_append(ids, &id, sizeof id);
 }

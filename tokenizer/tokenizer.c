@@ -127,14 +127,46 @@ int32_t tokenizer_eos(const Tokenizer *tokenizer) {
     return tokenizer->eos;
 }
 
-static bool encode_text(Arena *scratch, const Tokenizer *tokenizer, Text text, TokenIds *ids,
-                        Error *error) {
-    Buffer *found = buffer_new(scratch, error);
+int32_t tokenizer_special_id(const Tokenizer *tokenizer, Text token) {
+    int32_t id = tokenizer->find(tokenizer->model, token);
+    const Spelling *spellings = tokenizer->spellings.by_id;
+    return id >= 0 && spellings[id].text.begin == spellings[id].text.end ? id : -1;
+}
+
+// A format writes the space after a marker, so a tokenizer must not add a second.
+static bool encode_stretch(const Tokenizer *tokenizer, Sink sink, Text text, Span span,
+                           Error *error) {
+    if (span.begin >= span.end)
+        return true;
+    bool doubles =
+        tokenizer->adds_spaces && span.end - span.begin > 1 && text.data[span.begin] == ' ';
+    return sink_take(sink, text_slice(text, span.begin + doubles, span.end), span.begin == 0,
+                     error);
+}
+
+static bool encode_around(const Tokenizer *tokenizer, Sink sink, Text text, Markers markers,
+                          Buffer *ids, Error *error) {
+    size_t done = 0;
+    for (size_t i = 0; i < markers.count; i++) {
+        Span span = added_tokens_widen(&tokenizer->added, text, markers.items[i].span, done);
+        TRY(encode_stretch(tokenizer, sink, text, (Span){done, span.begin}, error));
+        ids_append(ids, markers.items[i].id);
+        done = span.end;
+    }
+    return encode_stretch(tokenizer, sink, text, (Span){done, text.size}, error);
+}
+
+// With NULL for `markers`, every special token in the text counts.
+static bool encode_text(Arena *scratch, const Tokenizer *tokenizer, Text text,
+                        const Markers *markers, TokenIds *ids, Error *error) {
+    Output output = {buffer_new(scratch, error), markers != NULL};
     Sink sink;
-    TRY(found && tokenizer->model_sink(scratch, tokenizer->model, found, &sink, error) &&
-        added_tokens_sink(scratch, &tokenizer->added, found, sink, &sink, error) &&
-        sink_take(sink, text, true, error) && buffer_check(found, error));
-    *ids = (TokenIds){(int32_t *)found->data, found->size / sizeof(int32_t)};
+    TRY(output.ids && tokenizer->model_sink(scratch, tokenizer->model, output, &sink, error) &&
+        added_tokens_sink(scratch, &tokenizer->added, output, sink, &sink, error) &&
+        (markers ? encode_around(tokenizer, sink, text, *markers, output.ids, error)
+                 : sink_take(sink, text, true, error)) &&
+        buffer_check(output.ids, error));
+    *ids = (TokenIds){(int32_t *)output.ids->data, output.ids->size / sizeof(int32_t)};
     return true;
 }
 
@@ -163,8 +195,18 @@ bool tokenizer_encode(Arena *arena, const Tokenizer *tokenizer, Text text, bool 
         return BAD_INPUT(error, "the text is not valid UTF-8 at byte %zu", valid);
     Arena scratch = {0};
     TokenIds body;
-    bool encoded = encode_text(&scratch, tokenizer, text, &body, error) &&
+    bool encoded = encode_text(&scratch, tokenizer, text, NULL, &body, error) &&
                    frame(arena, tokenizer, body, add_special, ids, error);
+    arena_release(&scratch);
+    return encoded;
+}
+
+bool tokenizer_encode_marked(Arena *arena, const Tokenizer *tokenizer, Text text, Markers markers,
+                             TokenIds *ids, Error *error) {
+    Arena scratch = {0};
+    TokenIds body;
+    bool encoded = encode_text(&scratch, tokenizer, text, &markers, &body, error) &&
+                   frame(arena, tokenizer, body, false, ids, error);
     arena_release(&scratch);
     return encoded;
 }

@@ -35,6 +35,9 @@ int tokenizer_size(const Tokenizer *tokenizer);
 int32_t tokenizer_bos(const Tokenizer *tokenizer);
 int32_t tokenizer_eos(const Tokenizer *tokenizer);
 
+// The id of the special token that is written so, or -1.
+int32_t tokenizer_special_id(const Tokenizer *tokenizer, Text token);
+
 // Encodes UTF-8 text; other bytes are an error that gives their offset. Special tokens written in
 // the text become their ids. With `add_special`, the ids start with BOS if the tokenizer adds one:
 // text that itself starts with BOS gets no second one.

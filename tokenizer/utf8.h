@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 #include <stdint.h>
+#include <utf8proc.h>
 
 static inline Text text_slice(Text text, size_t begin, size_t end) {
     return (Text){text.data + begin, end - begin};
@@ -43,4 +44,11 @@ static inline Text utf8_before(Text text, size_t offset) {
         offset--;
     while (utf8_is_continuation(text.data[offset]));
     return utf8_at(text, offset);
+}
+
+static inline bool utf8_is_white_space(Text character) {
+    int32_t code_point = utf8_code_point(character.data);
+    utf8proc_category_t category = utf8proc_category(code_point);
+    return (code_point >= '\t' && code_point <= '\r') || code_point == 0x85 ||
+           (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
