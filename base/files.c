@@ -30,6 +30,11 @@ bool path_is_folder(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool path_is_plain_name(Text name) {
+    return name.size > 0 && !memchr(name.data, '/', name.size) &&
+           !memchr(name.data, '\0', name.size) && !text_is(name, ".") && !text_is(name, "..");
+}
+
 char *path_join(Arena *arena, const char *folder, const char *name, Error *error) {
     size_t size = strlen(folder);
     return arena_printf(arena, error, "%s%s%s", folder, size && folder[size - 1] != '/' ? "/" : "",

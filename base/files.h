@@ -8,6 +8,9 @@
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 
+// Whether it names an entry of a folder, and so cannot lead out of that folder.
+bool path_is_plain_name(Text name);
+
 // "folder/name", or NULL with the error set.
 char *path_join(Arena *arena, const char *folder, const char *name, Error *error);
 

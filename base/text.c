@@ -15,11 +15,20 @@ Text text_take_line(Text *text) {
     return line;
 }
 
+static bool is_space(char byte) {
+    return byte && strchr(" \t\r\n", byte);
+}
+
+Text text_trim(Text text) {
+    while (text.size > 0 && is_space(text.data[text.size - 1]))
+        text.size--;
+    while (text.size > 0 && is_space(text.data[0]))
+        text = (Text){text.data + 1, text.size - 1};
+    return text;
+}
+
 bool text_is_blank(Text text) {
-    for (size_t i = 0; i < text.size; i++)
-        if (!text.data[i] || !strchr(" \t\r\n", text.data[i]))
-            return false;
-    return true;
+    return text_trim(text).size == 0;
 }
 
 size_t text_valid_utf8_size(Text text) {

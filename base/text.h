@@ -31,6 +31,9 @@ static inline bool text_starts_with(Text text, const char *prefix) {
 // Removes the first line from `text` and returns it without its line feed.
 Text text_take_line(Text *text);
 
+// Without the spaces, tabs and line ends at either end.
+Text text_trim(Text text);
+
 // Whether it holds only spaces, tabs and line ends.
 bool text_is_blank(Text text);
 

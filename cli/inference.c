@@ -2,12 +2,15 @@
 
 #include "base/files.h"
 #include "cli/score_trainer.h"
+#include "model/hub.h"
 #include "model/job_config.h"
 #include "parallel/agreement.h"
 
 const Option model_option_table[] = {
     {"model", OPTION_STRING, offsetof(ModelOptions, model), "MODEL",
-     "builtin (default), a folder, a cached hub name, or random:SHAPE", .aliases = "checkpoint"},
+     "builtin (default), a folder, ORG/NAME on the hub, or random:SHAPE", .aliases = "checkpoint"},
+    {"revision", OPTION_STRING, offsetof(ModelOptions, revision), "REVISION",
+     "a hub model's branch, tag or commit; or ORG/NAME@REVISION"},
     {"tokenizer", OPTION_STRING, offsetof(ModelOptions, tokenizer), "PATH",
      "instead of the model's own; also builtin or none"},
     {"config", OPTION_STRING, offsetof(ModelOptions, job_config), "FILE",
@@ -31,7 +34,7 @@ static bool apply_job_config(Invocation *invocation, ModelOptions *options, Erro
     TRY(job_config_read(invocation->arena, options->job_config, &job, error));
     const char *model = options->model;
     if (!options->tokenizer && job.assets_path && !(model && source_has_tokenizer(model))) {
-        if (path_exists(job.assets_path))
+        if (path_exists(job.assets_path) || hub_is_name(job.assets_path))
             options->tokenizer = job.assets_path;
         else
             notice(invocation->notices, "the tokenizer that %s names (%s) is not here",
@@ -43,11 +46,27 @@ static bool apply_job_config(Invocation *invocation, ModelOptions *options, Erro
                          arena_printf(invocation->arena, error, RANDOM_PREFIX "%s", job.flavor));
 }
 
-bool model_options_complete(Invocation *invocation, ModelOptions *options, Error *error) {
-    TRY(!options->job_config || apply_job_config(invocation, options, error));
+static bool apply_revision(Arena *arena, ModelOptions *options, Error *error) {
+    if (!options->revision)
+        return true;
+    if (!options->model || !hub_is_name(options->model))
+        return BAD_INPUT(error, "--revision needs a --model that is a hub name");
+    return (options->model =
+                arena_printf(arena, error, "%.*s@%s", (int)strcspn(options->model, "@"),
+                             options->model, options->revision)) != NULL;
+}
+
+bool model_options_complete(Invocation *invocation, ModelOptions *options, HubParts parts,
+                            Error *error) {
+    World *world = invocation->world;
+    bool needs_model = parts == HUB_MODEL || !options->tokenizer;
+    TRY(world_settle(world, apply_revision(invocation->arena, options, error), error) &&
+        hub_fetch(world, needs_model ? options->model : NULL, parts, invocation->notices, error) &&
+        world_settle(world, !options->job_config || apply_job_config(invocation, options, error),
+                     error));
     if (!options->model)
         options->model = BUILTIN_MODEL;
-    return true;
+    return hub_fetch(world, options->tokenizer, HUB_TOKENIZER, invocation->notices, error);
 }
 
 Inference inference_defaults(void) {
@@ -61,8 +80,7 @@ static bool open_model(Invocation *invocation, Inference *inference, Error *erro
     ModelOptions *options = &inference->model_options;
     ModelConfig *config = &inference->source.config;
     Tokenizer *tokenizer;
-    TRY(model_options_complete(invocation, options, error) &&
-        source_open(invocation->arena, options->model, &inference->source, error) &&
+    TRY(source_open(invocation->arena, options->model, &inference->source, error) &&
         source_open_tokenizer(invocation->arena, options->model, options->tokenizer, &tokenizer,
                               error) &&
         workload_adopt_tokens(&inference->workload, tokenizer, config, error));
@@ -73,7 +91,8 @@ static bool open_model(Invocation *invocation, Inference *inference, Error *erro
 
 bool inference_open_model(Invocation *invocation, Inference *inference, Error *error) {
     world_set_timeout(invocation->world, inference->runtime_options.timeout_seconds);
-    return world_settle(invocation->world, open_model(invocation, inference, error), error);
+    return model_options_complete(invocation, &inference->model_options, HUB_MODEL, error) &&
+           world_settle(invocation->world, open_model(invocation, inference, error), error);
 }
 
 bool inference_start_runtime(Invocation *invocation, Inference *inference, Error *error) {

@@ -5,16 +5,18 @@
 #include "cli/prompts.h"
 #include "generate/logits_file.h"
 #include "generate/result.h"
+#include "model/hub_fetch.h"
 #include "train/trainer.h"
 
 typedef struct {
-    const char *model, *job_config, *tokenizer;
+    const char *model, *revision, *job_config, *tokenizer;
 } ModelOptions;
 
 extern const Option model_option_table[];
 
-// Applies --config, and the default model.
-bool model_options_complete(Invocation *invocation, ModelOptions *options, Error *error);
+// Collective. Applies --revision, --config and the default model, and downloads what they name.
+bool model_options_complete(Invocation *invocation, ModelOptions *options, HubParts parts,
+                            Error *error);
 
 typedef struct {
     RuntimeOptions runtime_options;

@@ -32,8 +32,7 @@ static bool tokenize(Invocation *invocation, ModelOptions model, PromptOptions p
                      TokenizeOptions options, Error *error) {
     Arena *arena = invocation->arena;
     Tokenizer *tokenizer;
-    TRY(model_options_complete(invocation, &model, error) &&
-        source_open_tokenizer(arena, model.model, model.tokenizer, &tokenizer, error));
+    TRY(source_open_tokenizer(arena, model.model, model.tokenizer, &tokenizer, error));
     if (!tokenizer)
         return BAD_INPUT(error, "%s has no tokenizer; name one with --tokenizer", model.model);
     bool quoted = false;
@@ -64,7 +63,8 @@ static bool run_tokenize(Invocation *invocation, Error *error) {
                                   {"Prompts", prompt_option_table, &prompts},
                                   {"Output", tokenize_option_table, &options},
                                   {0}};
-    TRY(parse_arguments(invocation, groups, NULL, error));
+    TRY(parse_arguments(invocation, groups, NULL, error) &&
+        model_options_complete(invocation, &model, HUB_TOKENIZER, error));
     return world_settle(invocation->world, tokenize(invocation, model, prompts, options, error),
                         error);
 }

@@ -4,3 +4,5 @@ target_sources(lockstep_core PRIVATE
   weight_list.c)
 embed_file(lockstep_core job_config_builtin assets/train.toml)
 embed_file(lockstep_core source_builtin_weights assets/builtin.safetensors)
+target_sources(lockstep_core PRIVATE hub_blob.c hub_client.c hub_fetch.c)
+target_link_libraries(lockstep_core PUBLIC PkgConfig::nettle)

@@ -77,7 +77,7 @@ static bool open_shards(Arena *arena, const char *folder, const Value *index, Te
     for (all->count = 0; all->count < map->count; all->count++) {
         const Value *entry = &map->items[all->count];
         TRY(value_expect(entry, entry->key.data, VALUE_STRING, error));
-        if (strchr(entry->text.data, '/'))
+        if (!path_is_plain_name(entry->text))
             return BAD_INPUT(error, "the shard '%s' lies outside the folder", entry->text.data);
         size_t shard = 0;
         while (shard < shard_count && !text_equal(shards[shard].name, entry->text))

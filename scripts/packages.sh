@@ -10,6 +10,9 @@ declare -A package_groups=(
         cmake has_command cmake
         pkg-config has_command pkg-config
         openmpi-bin has_command mpirun
+        ca-certificates has_authorities
+        libcurl4-openssl-dev pkg-config --exists libcurl
+        nettle-dev pkg-config --exists nettle
         libopenmpi-dev pkg-config --exists ompi-c
         libpcre2-dev pkg-config --exists libpcre2-8
         libsentencepiece-dev pkg-config --exists sentencepiece
@@ -19,6 +22,7 @@ declare -A package_groups=(
         libxxhash-dev pkg-config --exists libxxhash'
     [test]='clang has_command clang
         iproute2 has_command ip
+        openssl has_command openssl
         libcmocka-dev pkg-config --exists cmocka'
     [arm64]='gcc-aarch64-linux-gnu has_command aarch64-linux-gnu-gcc
         libc6-dev-arm64-cross aarch64-linux-gnu-gcc -fsyntax-only -include stdio.h -x c /dev/null
@@ -32,6 +36,10 @@ declare -A package_groups=(
 
 has_header() {
     printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | c++ -E -x c++ -
+}
+
+has_authorities() {
+    compgen -G '/etc/ssl/certs/*.crt' || compgen -G '/etc/ssl/certs/*.pem'
 }
 
 missing_packages() {

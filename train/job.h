@@ -40,6 +40,10 @@ typedef struct {
 // Checks the settings that depend on nothing else.
 bool job_check_config(const JobConfig *config, Error *error);
 
+// Collective. Downloads the model and the tokenizer, if they have hub names.
+bool job_fetch_inputs(Arena *arena, World *world, const JobConfig *config, Notices notices,
+                      Error *error);
+
 // Finds the model, the tokenizer and the data. It uses no other rank.
 bool job_find_inputs(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,
                      Error *error);

@@ -1,5 +1,6 @@
 // Which model, tokenizer and data a job's config means.
 #include "base/digest.h"
+#include "model/hub_fetch.h"
 #include "train/checkpoint_folder.h"
 #include "train/job.h"
 
@@ -156,11 +157,24 @@ static bool open_data(Arena *arena, DataSettings settings, bool held_out, Notice
     return true;
 }
 
+static const char *checkpoint_folder(Arena *arena, const JobConfig *config, Error *error) {
+    const char *folder = config->checkpoint.folder;
+    return folder[0] == '/' ? folder : path_join(arena, config->dump_folder, folder, error);
+}
+
+bool job_fetch_inputs(Arena *arena, World *world, const JobConfig *config, Notices notices,
+                      Error *error) {
+    const char *folder = checkpoint_folder(arena, config, error), *resume = NULL;
+    TRY(world_settle(world, folder && find_resume(arena, config, folder, &resume, error), error));
+    if (!hub_fetch(world, resume ? NULL : initial_model(config), HUB_MODEL, notices, error))
+        return IN_CONTEXT(error, "checkpoint.initial_load_path");
+    return hub_fetch(world, config->assets_path, HUB_TOKENIZER, notices, error) ||
+           IN_CONTEXT(error, "model.hf_assets_path");
+}
+
 bool job_find_inputs(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,
                      Error *error) {
-    const char *folder = config->checkpoint.folder;
-    *inputs = (JobInputs){folder[0] == '/' ? folder
-                                           : path_join(arena, config->dump_folder, folder, error)};
+    *inputs = (JobInputs){checkpoint_folder(arena, config, error)};
     if (config->validates && config->data.path && !config->validation_data.path)
         return BAD_INPUT(error, "validation.enable needs held-out data as validation.dataset_path");
     return inputs->checkpoint_folder && open_model(arena, config, notices, inputs, error) &&

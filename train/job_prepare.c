@@ -40,9 +40,9 @@ bool job_prepare(Arena *arena, World *world, Notices notices, Job *job, Error *e
     TrainerSetup setup = {0};
     job->saved_step = -1;
     world_set_timeout(world, job->config.runtime.timeout_seconds);
-    TRY(world_settle(world,
-                     job_plan(job, world->size, notices, &setup, error) &&
-                         job_find_inputs(arena, &job->config, notices, &job->inputs, error),
+    TRY(world_settle(world, job_plan(job, world->size, notices, &setup, error), error) &&
+        job_fetch_inputs(arena, world, &job->config, notices, error) &&
+        world_settle(world, job_find_inputs(arena, &job->config, notices, &job->inputs, error),
                      error));
     ModelShape shape = source->config.shape;
     TRY(runtime_start(arena, world, job->config.runtime,

@@ -15,7 +15,7 @@ EXACT = ["--deterministic", "--seed", 42]
 def launch(command, status=0, env=None, gpus=False, **options):
     """Runs a command and checks its exit code; a status of None accepts any.
 
-    GPUs are hidden unless asked for, so that a test means the same on every machine.
+    GPUs and the hub are hidden unless asked for, so that a test means the same on every machine.
     """
     hidden = {} if gpus else {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(
@@ -23,7 +23,7 @@ def launch(command, status=0, env=None, gpus=False, **options):
         capture_output=True,
         encoding="utf-8",
         errors="surrogateescape",
-        env={**os.environ, **hidden, **(env or {})},
+        env={**os.environ, "HF_HUB_OFFLINE": "1", **hidden, **(env or {})},
         stdin=subprocess.DEVNULL,
         timeout=600,
         check=False,

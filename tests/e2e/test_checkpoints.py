@@ -91,7 +91,7 @@ def test_a_bad_shard_is_named(damage, word, tmp_path):
         ("{}", "weight_map is missing"),
         ('{"weight_map": {"a": 1}}', "must be a string"),
         ('{"weight_map": {"a": "../model.safetensors"}}', "outside the folder"),
-        ('{"weight_map": {"a": ".."}}', "not a regular file"),
+        ('{"weight_map": {"a": ".."}}', "outside the folder"),
     ],
 )
 def test_a_bad_index(copy, index, word):
@@ -216,4 +216,4 @@ def test_the_hub_cache(tiny, variable, tmp_path):
     env = {name: str(tmp_path / "elsewhere") if name in later else "" for name in CACHES}
     env[variable] = str(tmp_path)
     assert bits_of("some-org/tiny.v1", env=env) == bits_of(tiny)
-    model_refused("some-org/other", "hf download some-org/other", tmp_path, env=env)
+    model_refused("some-org/other", "offline", tmp_path, env=env)
