@@ -18,7 +18,7 @@
 
 enum {
     PIECE_BYTES = 1 << 22,
-    ANNOUNCED_BYTES = 1 << 20,
+    ANNOUNCED_BYTES = 100000,
     SILENCES_FOR_ANOTHER_JOB = 60, // time for all of its own tries and pauses
 };
 
