@@ -5,9 +5,11 @@
 #include "integration/launch.h"
 #include "kernels/arithmetic.h"
 #include "parallel/agreement.h"
+#include "parallel/runtime.h"
 
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 static const Command *const commands[] = {&generate_command, &score_command, &train_command,
                                           &suite_command,    &diff_command,  &replay_command,
@@ -78,8 +80,23 @@ static void print_error(const World *world, const Error *error) {
     buffer_free(&line);
 }
 
+// The launcher ends the other ranks. The stuck thread may hold any lock, so nothing is flushed.
+static void give_up(const Error *error) {
+    alarm(5); // standard error may be what blocks
+    dprintf(STDERR_FILENO, "lockstep: error: %s\n", error->message);
+    _exit((int)error->status);
+}
+
+static void report_failure(const World *world, const Error *error) {
+    print_error(world, error);
+    fflush(NULL); // the trace, above all
+    world_abandon_if_alone(world, error);
+}
+
 int main(int argc, char **argv) {
-    signal(SIGPIPE, SIG_IGN); // a closed pipe is then an ordinary error
+    // A closed pipe and a limit on a file's size are then ordinary errors.
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     // A suite launches jobs and is never part of one.
     if (argc > 1 && strcmp(argv[1], suite_command.name) == 0)
         launcher_forget_job();
@@ -88,15 +105,16 @@ int main(int argc, char **argv) {
     Error error = {0};
     Invocation invocation = {.arena = &arena, .world = &world};
     invocation.notices = (Notices){print_notice, &invocation};
+    Deadline deadline = {runtime_early_timeout(argc, argv), give_up};
     bool succeeded =
-        world_join(&world_arena, &world, &error) && run(&invocation, argc, argv, &error);
-    if (!succeeded) {
-        print_error(&world, &error);
-        fflush(NULL); // the trace, above all
-        world_abandon_if_alone(&world, &error);
-    }
+        world_join(&world_arena, deadline, &world, &error) && run(&invocation, argc, argv, &error);
+    if (!succeeded)
+        report_failure(&world, &error);
     arena_release(&arena);
-    world_leave(&world);
+    if (!world_leave(&world, &error)) {
+        succeeded = false;
+        report_failure(&world, &error);
+    }
     arena_release(&world_arena);
     return succeeded ? 0 : (int)error.status;
 }

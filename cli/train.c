@@ -43,7 +43,7 @@ static bool run_steps(Invocation *invocation, Job *job, Error *error) {
         double start = clock_seconds();
         TRY(job_step(job, &metrics, error));
         train_log_step(&log, metrics, clock_seconds() - start);
-        TRY(job_save_if_due(job, error));
+        TRY(job_save_if_due(job, error) && train_log_check(error));
     }
     return true;
 }

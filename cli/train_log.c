@@ -2,6 +2,7 @@
 
 #include "device/system.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -101,4 +102,10 @@ void train_log_step(TrainLog *log, StepMetrics metrics, double seconds) {
     if (metrics.validated)
         fprintf(stderr, "%svalidate step: %2d  loss: %7.4f\n", log->prefix, metrics.step,
                 metrics.validation_loss);
+}
+
+bool train_log_check(Error *error) {
+    struct pollfd log = {fileno(stderr)};
+    return !ferror(stderr) || poll(&log, 1, 0) < 1 || !(log.revents & POLLERR) ||
+           BROKEN(error, "the log's pipe was closed");
 }

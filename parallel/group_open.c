@@ -65,6 +65,15 @@ bool group_open(Arena *arena, World *world, Device *device, TransportChoice choi
                         world->local_size == world->size, group, error);
 }
 
+static bool split_ranks(World *world, int first, int rank, MPI_Comm *comm, Error *error) {
+    Network *network = world->network;
+    TRY(network_barrier(world, network->ranks, error));
+    guard_enter(network->guard, "MPI's set-up of a group");
+    int code = MPI_Comm_split(network->ranks, first, rank, comm);
+    guard_leave(network->guard);
+    return mpi_succeeded(world, code, error);
+}
+
 bool group_split(Arena *arena, Group *everyone, int stride, int size, Group **group, Error *error) {
     World *world = everyone->world;
     *group = everyone;
@@ -76,9 +85,7 @@ bool group_split(Arena *arena, Group *everyone, int stride, int size, Group **gr
         one_host &=
             world->ranks[first + member * stride].host_index == world->ranks[first].host_index;
     MPI_Comm comm = MPI_COMM_NULL; // it lives until MPI ends
-    TRY(size == 1 ||
-        (network_barrier(world, world->network->ranks, error) &&
-         mpi_succeeded(world, MPI_Comm_split(world->network->ranks, first, rank, &comm), error)));
+    TRY(size == 1 || split_ranks(world, first, rank, &comm, error));
     return create_group(arena, (Group){world, everyone->device, rank, size, everyone->choice}, comm,
                         one_host, group, error);
 }

@@ -1,7 +1,7 @@
 // The MPI side of a world, and the waits that keep a deadline. Private to parallel/.
 #pragma once
 
-#include "parallel/world.h"
+#include "parallel/guard.h"
 
 #include <mpi.h>
 
@@ -10,6 +10,8 @@ typedef struct Network {
     double *last_heard; // from each rank
     double last_work;   // when any rank last reported progress
     double next_heartbeat;
+    double last_check, resumed; // when this rank last looked, and last did so after a suspension
+    Guard *guard;
     bool broken; // a collective was abandoned, so no other may start
 } Network;
 
@@ -19,7 +21,7 @@ bool mpi_succeeded(World *world, int code, Error *error);
 // Waits for the operation that returned `code` and `request`.
 bool mpi_await(World *world, int code, MPI_Request *request, Error *error);
 
-// Collective. Goes before an MPI or NCCL call that blocks, to keep that call short.
+// Collective. Goes before an MPI or NCCL call that blocks, where a missing rank is harder to name.
 bool network_barrier(World *world, MPI_Comm comm, Error *error);
 
 // Called again and again during a wait that began at `since`. Fails, naming them, once some ranks

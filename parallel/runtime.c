@@ -49,6 +49,22 @@ RuntimeOptions runtime_defaults(void) {
                             .trace_level = -1};
 }
 
+double runtime_early_timeout(int count, char **arguments) {
+    const Option *timeout = runtime_option_table;
+    while (timeout->offset != AT(timeout_seconds))
+        timeout++;
+    double seconds = DEFAULT_TIMEOUT_SECONDS;
+    for (int i = 1; i < count; i++) {
+        bool joined = text_starts_with(text_of(arguments[i]), "--timeout=");
+        const char *text = arguments[i] + (joined ? strlen("--timeout=") : 0);
+        RuntimeOptions options;
+        if ((joined || strcmp(arguments[i - 1], "--timeout") == 0) &&
+            option_set(timeout, &options, "", text, &(Error){0}))
+            seconds = options.timeout_seconds;
+    }
+    return seconds;
+}
+
 static const char *from_environment(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;

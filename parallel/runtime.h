@@ -24,6 +24,9 @@ extern const char *const dtype_names[];
 
 RuntimeOptions runtime_defaults(void);
 
+// The --timeout among a program's arguments, or the default. MPI starts before they are parsed.
+double runtime_early_timeout(int count, char **arguments);
+
 typedef struct {
     World *world;
     Determinism determinism;

@@ -95,8 +95,11 @@ static bool check(Transport *base, Error *error) {
 }
 
 // Unlike destroying, aborting waits for no other rank; a run that succeeded has nothing in flight.
-static void close_comm(void *comm) {
-    library.ncclCommAbort(comm);
+static void close_comm(void *transport) {
+    NcclTransport *nccl = transport;
+    guard_enter(nccl->base.world->network->guard, "NCCL's shutdown");
+    library.ncclCommAbort(nccl->comm);
+    guard_leave(nccl->base.world->network->guard);
 }
 
 bool transport_open_nccl(Arena *arena, Transport base, Device *device, Transport **transport,
@@ -108,8 +111,11 @@ bool transport_open_nccl(Arena *arena, Transport base, Device *device, Transport
         world_settle(base.world, base.rank > 0 || succeeded(library.ncclGetUniqueId(&id), error),
                      error) &&
         mpi_await(base.world, MPI_Ibcast(&id, sizeof id, MPI_BYTE, 0, base.comm, &request),
-                  &request, error) &&
-        succeeded(library.ncclCommInitRank(&nccl->comm, base.size, id, base.rank), error));
+                  &request, error));
+    guard_enter(base.world->network->guard, "NCCL's start-up");
+    ncclResult_t started = library.ncclCommInitRank(&nccl->comm, base.size, id, base.rank);
+    guard_leave(base.world->network->guard);
+    TRY(succeeded(started, error));
     base.name = "nccl";
     base.all_gather = all_gather;
     base.exchange = exchange;
@@ -118,7 +124,7 @@ bool transport_open_nccl(Arena *arena, Transport base, Device *device, Transport
     nccl->base = base;
     nccl->stream = device->stream;
     *transport = &nccl->base;
-    return arena_own(arena, close_comm, nccl->comm, error);
+    return arena_own(arena, close_comm, nccl, error);
 }
 
 #else

@@ -64,6 +64,7 @@ static bool barrier(ShmTransport *shm, Error *error) {
     Window *window = shm->window;
     World *world = shm->base.world;
     unsigned target = (shm->round + 1) * (unsigned)shm->base.size;
+    world_progress(world); // ranks outside this group may be waiting for a long transfer
     shm->slow_yields *= 0.95;
     shm->sleeping_rounds -= shm->sleeping_rounds > 0;
     if (atomic_fetch_add(&window->arrivals, 1) + 1 == target) {
@@ -152,10 +153,11 @@ bool transport_open_shm(Arena *arena, Transport base, Transport **transport, Err
     MPI_Win handle;
     char *start;
     int unit;
-    TRY(mpi_succeeded(base.world,
-                      MPI_Win_allocate_shared(base.rank == 0 ? bytes : 0, 1, MPI_INFO_NULL,
-                                              base.comm, &start, &handle),
-                      error) &&
+    guard_enter(base.world->network->guard, "MPI's set-up of shared memory");
+    int code = MPI_Win_allocate_shared(base.rank == 0 ? bytes : 0, 1, MPI_INFO_NULL, base.comm,
+                                       &start, &handle);
+    guard_leave(base.world->network->guard);
+    TRY(mpi_succeeded(base.world, code, error) &&
         mpi_succeeded(base.world, MPI_Win_shared_query(handle, 0, &bytes, &unit, &start), error));
     shm->window = (Window *)(start + -(size_t)start % _Alignof(Window));
     if (base.rank == 0) {

@@ -12,7 +12,7 @@ enum { WORKING = 1, WAITING = 2 }; // message tags
 #define HEARTBEATS_PER_TIMEOUT 8
 #define YIELD_SECONDS 5e-3
 #define SLEEP_SECONDS 1e-4
-#define REPORT_GRACE_SECONDS 5
+#define LONGEST_PAUSE_SECONDS 0.25 // between two checks of a rank that is running
 
 void watchdog_listen(World *world) {
     Network *network = world->network;
@@ -85,9 +85,15 @@ bool watchdog_check(World *world, double since, Error *error) {
     double now = clock_seconds(), timeout = world->timeout_seconds;
     if (now - since < timeout / (4 * HEARTBEATS_PER_TIMEOUT))
         return true;
+    // A rank that was suspended itself, as by Ctrl-Z, can blame nobody for that time.
+    Network *network = world->network;
+    if (now - MAX(since, network->last_check) > MAX(timeout / 2, LONGEST_PAUSE_SECONDS))
+        network->resumed = now;
+    network->last_check = now;
+    since = MAX(since, network->resumed);
     beat(world, now, WAITING);
     watchdog_listen(world);
-    bool stalled = now - MAX(since, world->network->last_work) > 2 * timeout;
+    bool stalled = now - MAX(since, network->last_work) > 2 * timeout;
     for (int rank = 0; rank < world->size; rank++)
         stalled |= silence(world, rank, since, now) > timeout;
     return !stalled || report_stall(world, since, now, error);

@@ -1,5 +1,6 @@
 #include "base/json_write.h"
 #include "base/numbers.h"
+#include "base/progress.h"
 #include "parallel/network.h"
 
 #include <stdio.h>
@@ -26,10 +27,16 @@ static bool check_launcher(const World *world, Error *error) {
     return true;
 }
 
-static bool start_mpi(Arena *arena, World *world, int *host_index, Error *error) {
+static void report_progress(void *world) {
+    world_progress(world);
+}
+
+static bool start_mpi(Arena *arena, Deadline deadline, World *world, int *host_index,
+                      Error *error) {
     Network *network;
     int provided;
-    TRY(ALLOC(arena, network, 1, error));
+    TRY(ALLOC(arena, network, 1, error) && guard_start(arena, deadline, &network->guard, error));
+    guard_enter(network->guard, "MPI's start-up");
     if (MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS)
         return BROKEN(error, "MPI failed to start");
     world->network = network;
@@ -41,39 +48,53 @@ static bool start_mpi(Arena *arena, World *world, int *host_index, Error *error)
     MPI_Comm_size(host, &world->local_size);
     MPI_Allreduce(&world->rank, host_index, 1, MPI_INT, MPI_MIN, host);
     MPI_Comm_free(&host);
+    guard_leave(network->guard);
     network->ranks = MPI_COMM_WORLD;
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    return ALLOC(arena, network->last_heard, world->size, error);
+    TRY(ALLOC(arena, network->last_heard, world->size, error));
+    progress_listen((ProgressListener){report_progress, world});
+    return true;
 }
 
-bool world_join(Arena *arena, World *world, Error *error) {
-    *world = (World){.size = 1, .local_size = 1, .timeout_seconds = DEFAULT_TIMEOUT_SECONDS};
+bool world_join(Arena *arena, Deadline deadline, World *world, Error *error) {
+    *world = (World){.size = 1, .local_size = 1, .timeout_seconds = deadline.timeout_seconds};
     RankInfo mine = {0};
     gethostname(mine.host, sizeof mine.host - 1);
     // Starting MPI alone would cost a third of a second and a helper process.
     if (getenv("PMIX_RANK") && getenv("PMIX_NAMESPACE"))
-        TRY(start_mpi(arena, world, &mine.host_index, error));
+        TRY(start_mpi(arena, deadline, world, &mine.host_index, error));
     return check_launcher(world, error) && ALLOC(arena, world->ranks, world->size, error) &&
            world_gather(world, &mine, sizeof mine, world->ranks, error);
 }
 
 void world_set_timeout(World *world, double seconds) {
     world->timeout_seconds = seconds;
-    if (world->network)
-        world->network->next_heartbeat = 0;
+    if (!world->network)
+        return;
+    world->network->next_heartbeat = 0;
+    guard_set_timeout(world->network->guard, seconds);
 }
 
 void world_abandon_if_alone(const World *world, const Error *error) {
-    if (!error->shared && world->size > 1)
-        MPI_Abort(MPI_COMM_WORLD, (int)error->status);
+    if (error->shared || world->size == 1)
+        return;
+    guard_enter(world->network->guard, "MPI's abort");
+    MPI_Abort(MPI_COMM_WORLD, (int)error->status);
 }
 
-void world_leave(World *world) {
-    if (!world->network)
-        return;
-    if (world->network->last_heard)
+bool world_leave(World *world, Error *error) {
+    Network *network = world->network;
+    if (!network)
+        return true;
+    progress_listen((ProgressListener){0});
+    if (world->size > 1) {
+        TRY(network_barrier(world, network->ranks, error));
         watchdog_listen(world);
+    }
+    guard_enter(network->guard, "MPI's shutdown");
     MPI_Finalize();
+    guard_leave(network->guard);
+    return true;
 }
 
 bool world_gather(World *world, const void *mine, size_t bytes, void *all, Error *error) {
@@ -153,6 +174,8 @@ void world_describe(const World *world, const bool *chosen, Buffer *out) {
         count += chosen[rank];
     buffer_printf(out, count == 1 ? "rank " : "ranks ");
     write_rank_numbers(world, chosen, out);
+    if (!world->ranks || !world->ranks[0].host[0] || !world->ranks[world->size - 1].host[0])
+        return; // the ranks have not met yet
     const RankInfo *previous = NULL;
     for (int rank = 0; rank < world->size && places <= MOST_PLACES; rank++) {
         const RankInfo *info = &world->ranks[rank];

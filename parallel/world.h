@@ -24,9 +24,16 @@ typedef struct {
     struct Network *network; // NULL when no launcher started this process
 } World;
 
+typedef struct {
+    double timeout_seconds;
+    // Called on another thread when this rank is stuck where it cannot return an error. It must end
+    // the process.
+    void (*expired)(const Error *error);
+} Deadline;
+
 // Joins the other ranks, or makes a job of one rank if no launcher started this process. Even on
 // failure, `world` is fit for world_leave.
-bool world_join(Arena *arena, World *world, Error *error);
+bool world_join(Arena *arena, Deadline deadline, World *world, Error *error);
 
 // The longest wait for a rank that makes no progress.
 void world_set_timeout(World *world, double seconds);
@@ -35,7 +42,8 @@ void world_set_timeout(World *world, double seconds);
 // releasing a GPU's memory, which would wait for any collective that is stuck there.
 void world_abandon_if_alone(const World *world, const Error *error);
 
-void world_leave(World *world);
+// Collective. Fails if some rank does not come.
+bool world_leave(World *world, Error *error);
 
 // Collective: every rank's `bytes`, in rank order. `mine` may lie at its own place in `all`.
 bool world_gather(World *world, const void *mine, size_t bytes, void *all, Error *error);
@@ -44,7 +52,7 @@ bool world_gather(World *world, const void *mine, size_t bytes, void *all, Error
 // ranks that failed unless all did alike. Call it after local work that can fail.
 bool world_settle(World *world, bool succeeded, Error *error);
 
-// Work calls this often, so that ranks waiting for this one know that it is not stalled.
+// Work calls this or progress_note often, so that waiting ranks know that this one is not stalled.
 void world_progress(World *world);
 
 // Appends "rank 3 (host a, GPU ...)" or "ranks 0-2, 5 (host a)".

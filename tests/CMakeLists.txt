@@ -14,3 +14,8 @@ endforeach()
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt)
   add_subdirectory(conformance)
 endif()
+
+# The end-to-end tests look for it beside the program.
+add_library(trap MODULE e2e/trap.c)
+target_link_libraries(trap PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(trap PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("LOCKSTEP_PROGRAM", ROOT / "build/bin/lockstep")).resolve()
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 EXACT = ["--deterministic", "--seed", 42]
+ENDLESS = ["generate", *EXACT, "--batch-size", 4000, "--max-batch", 1, "--ignore-eos"]
 
 
 def launch(command, status=0, env=None, gpus=False, **options):

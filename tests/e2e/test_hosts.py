@@ -3,44 +3,48 @@
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
-from harness import EXACT, MPIRUN, PROGRAM, bits, generate, launch, the_error
+from harness import ENDLESS, EXACT, MPIRUN, PROGRAM, bits, generate, launch, the_error
+from leftovers import nothing_left, processes_with, wait_until
 from training import contents, train, train_arguments
+
+NEAR, FAR = (f"lockstep-{os.getpid()}-{side}" for side in ("near", "far"))
 
 
 @pytest.fixture(scope="module")
-def across_hosts(tmp_path_factory):
-    """Runs the program with two ranks on each host."""
-    near, far = (f"lockstep-{os.getpid()}-{side}" for side in ("near", "far"))
-    if not shutil.which("ip") or launch(["ip", "netns", "add", near], status=None).returncode:
+def launcher(tmp_path_factory):
+    """The words that start the program with two ranks on each host."""
+    if not shutil.which("ip") or launch(["ip", "netns", "add", NEAR], status=None).returncode:
         pytest.skip("cannot make a network namespace")
     agent = tmp_path_factory.mktemp("hosts") / "agent"
     agent.write_text(
-        f'#!/bin/sh\nshift\nexec ip netns exec {far} unshare -u sh -c "hostname far; $*"\n'
+        f'#!/bin/sh\nshift\nexec ip netns exec {FAR} unshare -u sh -c "hostname far; $*"\n'
     )
     agent.chmod(0o755)
-    launcher = [*MPIRUN, "--mca", "plm_rsh_agent", agent, "--host", "10.77.0.1:2,10.77.0.2:2"]
-
-    def run_across(*args, **options):
-        return launch(["ip", "netns", "exec", near, *launcher, "-n", 4, PROGRAM, *args], **options)
-
+    mpirun = [*MPIRUN, "--mca", "plm_rsh_agent", agent, "--host", "10.77.0.1:2,10.77.0.2:2"]
     try:
-        launch(["ip", "netns", "add", far])
-        cable = f"ip link add cable netns {near} type veth peer name cable netns {far}"
+        launch(["ip", "netns", "add", FAR])
+        cable = f"ip link add cable netns {NEAR} type veth peer name cable netns {FAR}"
         if launch(cable.split(), status=None).returncode:
             pytest.skip("cannot join two network namespaces")
-        for number, host in enumerate([near, far], 1):
+        for number, host in enumerate([NEAR, FAR], 1):
             for setting in (
                 f"addr add 10.77.0.{number}/24 dev cable",
                 "link set cable up",
                 "link set lo up",
             ):
                 launch(["ip", "-n", host, *setting.split()])
-        yield run_across
+        yield ["ip", "netns", "exec", NEAR, *mpirun, "-n", 4, PROGRAM]
     finally:
-        for host in near, far:
+        for host in NEAR, FAR:
             launch(["ip", "netns", "del", host], status=None)
+
+
+@pytest.fixture
+def across_hosts(launcher):
+    return lambda *args, **options: launch([*launcher, *args], **options)
 
 
 # The launcher's remote shell does not pass on the sanitizers' settings.
@@ -66,3 +70,26 @@ def test_training_gives_the_one_host_bytes(across_hosts, tmp_path):
 def test_a_stalled_rank_is_named_with_its_host(across_hosts):
     done = across_hosts("generate", "--inject", "stall,rank=3,step=8", "--timeout", 3, status=3)
     the_error(done, "timed out", "rank 3 (host far)")
+
+
+def test_a_cut_link_ends_the_ranks_on_both_hosts(launcher):
+    command = [str(word) for word in [*launcher, *ENDLESS, "--timeout", 3]]
+    cable = ["ip", "-n", FAR, "link", "set", "cable"]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with nothing_left() as env, subprocess.Popen(command, env=os.environ | env, **pipes) as job:
+
+        def ranks():
+            return set(processes_with(env["JOB_MARKER"])) & set(processes_with("PMIX_RANK="))
+
+        try:
+            assert job.stdout.read(20)
+            assert len(ranks()) == 4
+            launch([*cable, "down"])
+            wait_until(lambda: not ranks())
+        finally:
+            launch([*cable, "up"])  # mpirun itself waits for its daemon on the far host
+            if ranks():
+                job.terminate()
+        log = job.communicate(timeout=60)[1].decode()
+    assert job.returncode != 0
+    assert "timed out: ranks 2-3 (host far) made no progress" in log

@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import uuid
-from pathlib import Path
 
 import pytest
 from harness import (
@@ -22,6 +20,7 @@ from harness import (
     run_mixed,
     the_error,
 )
+from leftovers import nothing_left, processes_with
 from tiny_models import HEAD, random_weights, write_model
 
 DOWN = "model.layers.0.mlp.down_proj"
@@ -128,36 +127,21 @@ def test_one_weight_that_is_not_finite(job, value, ranks, tmp_path):
     the_error(done, "step 3", "not finite")
 
 
-def processes_with(marker):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            found += [path] * (marker.encode() in path.read_bytes())
-        except OSError:
-            continue  # it has ended
-    return found
-
-
 @pytest.fixture
 def broken_job(job, tmp_path):
     """Runs a job that fails, and checks that it leaves no process, shared memory or file."""
-    memory = Path("/dev/shm") / f"lockstep-test-{uuid.uuid4().hex}"
-    memory.mkdir()
-    env = {f"OMPI_MCA_{part}_backing_directory": str(memory) for part in ["btl_vader", "btl_sm"]}
-    env["OMPI_MCA_osc_sm_backing_directory"] = str(memory)
     common = [*job, "--timeout", 2, "--save-logits", tmp_path / "logits"]
 
     def start(*extras_by_rank, status=None):
-        done = run_mixed(*(common + extras for extras in extras_by_rank), env=env, status=status)
+        with nothing_left() as env:
+            jobs = [common + extras for extras in extras_by_rank]
+            done = run_mixed(*jobs, env=env, status=status)
+            assert processes_with(env["JOB_MARKER"]) == []
         assert done.returncode != 0
-        assert processes_with(str(tmp_path)) == []
-        assert list(memory.iterdir()) == list(tmp_path.iterdir()) == []
+        assert list(tmp_path.iterdir()) == []
         return done
 
-    yield start
-    for path in memory.iterdir():
-        path.unlink()
-    memory.rmdir()
+    return start
 
 
 @pytest.mark.parametrize(("rank", "transport"), [(1, "shm"), (0, "shm"), (2, "mpi")])

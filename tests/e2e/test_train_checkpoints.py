@@ -190,7 +190,6 @@ def test_a_kill_at_any_moment_of_a_save_loses_nothing(tmp_path):
 
 def test_a_failed_write_loses_nothing(copy):
     def limit_file_size():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
 
     before = contents(copy / "checkpoint")
