@@ -177,6 +177,7 @@ bool engine_prepare(Arena *arena, Engine *engine, Error *error) {
     ModelSetup setup = {.group = runtime->everyone,
                         .isa = runtime->isa,
                         .format = runtime->format,
+                        .dot = arithmetic_rule(runtime->determinism.arithmetic),
                         .exact_kernels = runtime->determinism.exact,
                         .split_inputs = !runtime->determinism.exact,
                         .rows = extent.rows,

@@ -10,6 +10,7 @@
 #include "device/device.h"
 #include "kernels/gradients.h"
 #include "kernels/sampling.h"
+#include "kernels/tensor_core.h"
 
 // A weight of shape [outputs, inputs], in whatever layout its back end prefers.
 typedef struct {
@@ -56,6 +57,7 @@ typedef struct {
     int context; // positions in a sequence
     Heads heads;
     bool training; // whether the training operations will be used
+    DotRule dot;   // of every product, attention's included
 } KernelLimits;
 
 // What attention_backward reads and writes: the rows of whole sequences, and this rank's query
@@ -186,6 +188,14 @@ struct Kernels {
     void (*adam)(const Kernels *k, float *weights, float *means, float *mean_squares,
                  const float *gradients, size_t count, AdamStep step);
 };
+
+// The same table and workspace with another rule, as for one float8 product. The rows of a result
+// come from matmul's `x` and weight_gradient's `gradient`. Only a CPU's tables follow such rules.
+static inline Kernels kernels_following(const Kernels *k, DotRule rule) {
+    Kernels copy = *k;
+    copy.limits.dot = rule;
+    return copy;
+}
 
 typedef enum { ISA_AUTO, ISA_SCALAR, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16, ISA_NEON } Isa;
 

@@ -103,7 +103,8 @@ bool model_plan(Arena *arena, const ModelConfig *config, ModelSetup setup, Model
         .vocabulary = config->shape.vocabulary,
         .context = setup.context,
         .heads = model->plan.heads,
-        .training = setup.training};
+        .training = setup.training,
+        .dot = setup.dot};
     TRY(kernels_open(arena, setup.group->device, setup.isa, setup.exact_kernels, limits,
                      &model->kernels, error) &&
         ALLOC(arena, model->layers, config->layers, error));

@@ -20,6 +20,7 @@ typedef struct {
     Group *group; // the ranks that share the model
     Isa isa;
     Format format;
+    DotRule dot;
     bool exact_kernels;
     // The fast plan: o_proj and down_proj are split by input and their partial sums all-reduced.
     // Otherwise every matrix is split by output, and no rank adds another's partial sums.

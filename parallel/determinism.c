@@ -12,8 +12,6 @@ const char *const arithmetic_names[] = {"ieee", "sm90", NULL};
 static bool check_flags(DeterminismFlags flags, Error *error) {
     if (flags.arithmetic != ARITHMETIC_UNSET && !flags.deterministic)
         return BAD_INPUT(error, "--arithmetic says what --deterministic follows; add that flag");
-    if (flags.arithmetic == ARITHMETIC_SM90)
-        return BAD_INPUT(error, "--arithmetic sm90 is not available in this version; use ieee");
     return true;
 }
 

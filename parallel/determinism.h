@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/options.h"
+#include "kernels/tensor_core.h"
 #include "parallel/world.h"
 
 typedef enum { ARITHMETIC_UNSET = -1, ARITHMETIC_IEEE, ARITHMETIC_SM90 } Arithmetic;
@@ -23,6 +24,10 @@ typedef struct {
     bool exact; // the same bits on any layout
     Arithmetic arithmetic;
 } Determinism;
+
+static inline DotRule arithmetic_rule(Arithmetic arithmetic) {
+    return arithmetic == ARITHMETIC_SM90 ? sm90_rule() : (DotRule){0};
+}
 
 // Collective. Checks that the ranks asked for the same; without a seed, rank 0 draws one for all.
 bool set_determinism(World *world, DeterminismFlags flags, Determinism *determinism, Error *error);

@@ -104,6 +104,9 @@ static bool check_options(Arena *arena, RuntimeOptions *options, Runtime *runtim
     if (!isa_available(options->isa))
         return BAD_INPUT(error, "--isa %s is not available with this processor and build",
                          isa_names[options->isa]);
+    if (options->determinism.arithmetic == ARITHMETIC_SM90 && options->dtype != FORMAT_BF16)
+        return BAD_INPUT(error, "--arithmetic sm90 multiplies bf16 operands, so it cannot have "
+                                "--dtype f32");
     return complete_trace_options(options, error) &&
            read_traced_values(options, &runtime->traced_values, error) &&
            fault_parse(arena, world, options->fault, &runtime->fault, error);

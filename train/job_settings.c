@@ -63,8 +63,10 @@ static bool count_microbatches(Job *job, Notices notices, Error *error) {
     job->microbatches = config->global_batch < 0 ? by_default : config->global_batch / local;
     job->validation_microbatches =
         (int)MIN(MAX((int64_t)config->validation_steps * by_default, 0), INT32_MAX / 2);
-    snprintf(job->shape, sizeof job->shape, "%d x %d sequences of %d tokens in %s",
-             job->microbatches, local, config->data.length, dtype_names[config->runtime.dtype]);
+    snprintf(job->shape, sizeof job->shape, "%d x %d sequences of %d tokens in %s%s",
+             job->microbatches, local, config->data.length, dtype_names[config->runtime.dtype],
+             config->runtime.determinism.arithmetic == ARITHMETIC_SM90 ? " with sm90 arithmetic"
+                                                                       : "");
     if (config->optimizer.early_step && job->microbatches > data_ranks)
         return BAD_INPUT(error,
                          "optimizer.early_step_in_backward cannot accumulate %d microbatches on %d "

@@ -11,6 +11,8 @@ enum { LANES = 4, TILE_ROWS = 12 };
 typedef float32x4_t Vector;
 
 #define vector_broadcast vdupq_n_f32
+#define vector_truncate vcvtq_s32_f32
+#define vector_max_shorts(a, b) vmaxq_s16((int16x8_t)(a), (int16x8_t)(b))
 #define vector_multiply_halves(a, b)                                                               \
     vmull_u32(vmovn_u64((uint64x2_t)(a)), vmovn_u64((uint64x2_t)(b)))
 

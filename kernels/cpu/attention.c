@@ -138,14 +138,15 @@ static void merge_values(float *restrict output, const float *restrict values, i
         output[i] = merged(merge, output[i], values[i]);
 }
 
-static void attend_page(Scratch *scratch, WideRows queries, Tensor outputs, Page page) {
-    product(scratch->weights, queries,
+static void attend_page(DotRule rule, Scratch *scratch, WideRows queries, Tensor outputs,
+                        Page page) {
+    product(rule, scratch->weights, queries,
             panels_slice(page.keys, 0, scratch->visible[queries.rows - 1]));
     for (int query = 0; query < queries.rows; query++)
         weigh_query(scratch, query, page.keys);
     for (int first = 0; first < outputs.cols; first += PRODUCT_WIDTH) {
         int count = MIN(PRODUCT_WIDTH, outputs.cols - first);
-        product_ragged(scratch->block_values, wide_rows_at(scratch->weights, queries.rows),
+        product_ragged(rule, scratch->block_values, wide_rows_at(scratch->weights, queries.rows),
                        panels_slice(page.values, first, count), scratch->visible);
         for (int query = 0; query < queries.rows; query++) {
             const float *values = scratch->block_values + (size_t)query * PRODUCT_WIDTH;
@@ -181,7 +182,7 @@ static void attend(const Attention *job, Scratch *scratch, Range rows, Range hea
             if (scratch->start[queries.rows] >= KEY_BLOCK) // this query and the rest start later
                 break;
         }
-        attend_page(scratch, queries, outputs,
+        attend_page(job->k->limits.dot, scratch, queries, outputs,
                     find_page(job->cache, job->heads, first.sequence, block, kv_head));
     }
     for (int query = 0; query < count; query++) {

@@ -23,6 +23,7 @@ typedef struct {
     bool for_queries, for_keys; // whose gradients this task makes; the values go with the keys
     int window;
     Scratch *scratch;
+    DotRule rule;
     Panels keys, values;          // of the current page, with its positions across lanes
     Panels key_columns;           // the keys with the head across lanes
     float *key_sums, *value_sums; // [head size][key]
@@ -72,7 +73,8 @@ static void multiply_with_keys(const Head *head, float *sums, Tensor x, Panels w
         widen_row(wide, row, tensor_at(x, row, 0), x.format, x.cols);
     for (int first = 0, step = diagonal ? STAIR : KEY_BLOCK; first < x.rows; first += step) {
         int count = MIN(step, x.rows - first);
-        product(sums + (size_t)first * PRODUCT_WIDTH, wide_rows_slice(wide, first, count),
+        product(head->rule, sums + (size_t)first * PRODUCT_WIDTH,
+                wide_rows_slice(wide, first, count),
                 panels_slice(w, 0, keys_seen(first + count, diagonal)));
     }
 }
@@ -134,7 +136,7 @@ static void add_to_keys(const Head *head, float *sums, Tensor x, float *weights,
         memset(panels_element(all, key, x.rows), 0, sizeof(float[PANEL]));
     for (int first = 0, step = diagonal ? STAIR : KEY_BLOCK; first < x.rows; first += step) {
         Panels stair = panels_inputs(panels_slice(all, first, step), first, x.rows - first);
-        product_onto(sums + first, wide_rows_at(head->wide + first, x.cols), stair);
+        product_onto(head->rule, sums + first, wide_rows_at(head->wide + first, x.cols), stair);
     }
 }
 
@@ -143,7 +145,7 @@ static void add_to_queries(const Head *head, Tensor out, bool diagonal, bool res
     for (int first = 0, step = diagonal ? STAIR : KEY_BLOCK; first < out.rows; first += step) {
         int count = MIN(step, out.rows - first);
         Panels keys = panels_inputs(head->key_columns, 0, keys_seen(first + count, diagonal));
-        product_into(tensor_rows(out, first, count), head->scratch->scores,
+        product_into(head->rule, tensor_rows(out, first, count), head->scratch->scores,
                      wide_rows_slice(gradients, first, count), keys, resume);
     }
 }
@@ -234,6 +236,7 @@ static void run_task(const void *context, int index, int thread) {
     int sequence = index / heads.query_count, query_head = index % heads.query_count;
     int kv_head = (heads.group_offset + query_head) / heads.group_size;
     Head head = find_head(job->work, sequence, query_head, thread_scratch(job->k, thread));
+    head.rule = job->k->limits.dot;
     head.for_keys = for_keys;
     head.for_queries = for_queries;
     int reach = window_reach(heads.window, job->blocks);

@@ -31,7 +31,8 @@ static void multiply_part(const void *context, int index, int thread) {
     Range panels =
         even_part(CEIL_DIV(job->out.cols, PANEL), job->column_parts, index % job->column_parts);
     int first = panels.begin * PANEL, count = MIN(panels.end * PANEL, job->out.cols) - first;
-    product_into(tensor_cols(tensor_rows(job->out, rows.begin, range_size(rows)), first, count),
+    product_into(job->k->limits.dot,
+                 tensor_cols(tensor_rows(job->out, rows.begin, range_size(rows)), first, count),
                  thread_scratch(job->k, thread),
                  wide_rows_slice(job->wide_x, rows.begin, range_size(rows)),
                  panels_slice(job->weight, first, count), job->resume);

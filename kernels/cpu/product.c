@@ -215,18 +215,32 @@ static void multiply(Route route, WideRows x, Panels w) {
     }
 }
 
-void product(float *sums, WideRows x, Panels w) {
-    Sums rows = {sums, PRODUCT_WIDTH};
-    multiply((Route){.between = rows, .end = rows}, x, w);
+static Tensor sums_tensor(float *sums, WideRows x, Panels w) {
+    return (Tensor){sums, FORMAT_F32, x.rows, w.outputs, PRODUCT_WIDTH};
 }
 
-void product_onto(float *sums, WideRows x, Panels w) {
+void product(DotRule rule, float *sums, WideRows x, Panels w) {
     Sums rows = {sums, PRODUCT_WIDTH};
-    multiply((Route){rows, rows, rows}, x, w);
+    if (uses_tensor_cores(rule))
+        tensor_core_product(rule, sums_tensor(sums, x, w), x, w, false, NULL);
+    else
+        multiply((Route){.between = rows, .end = rows}, x, w);
+}
+
+void product_onto(DotRule rule, float *sums, WideRows x, Panels w) {
+    Sums rows = {sums, PRODUCT_WIDTH};
+    if (uses_tensor_cores(rule))
+        tensor_core_product(rule, sums_tensor(sums, x, w), x, w, true, NULL);
+    else
+        multiply((Route){rows, rows, rows}, x, w);
 }
 
 // Tiles write whole panels, so only a last, partial one is copied.
-void product_into(Tensor out, float *sums, WideRows x, Panels w, bool resume) {
+void product_into(DotRule rule, Tensor out, float *sums, WideRows x, Panels w, bool resume) {
+    if (uses_tensor_cores(rule)) {
+        tensor_core_product(rule, out, x, w, resume, NULL);
+        return;
+    }
     int whole = out.cols / PANEL * PANEL;
     Sums none = {0}, scratch = {sums, PRODUCT_WIDTH}, direct = {out.data, out.stride};
     multiply((Route){resume ? direct : none, scratch, direct}, x, panels_slice(w, 0, whole));
@@ -254,12 +268,16 @@ static void finish_chains(float *sums, const float *x, Panels w, int begin, int 
         }
 }
 
-void product_ragged(float *sums, WideRows x, Panels w, const int *depths) {
+void product_ragged(DotRule rule, float *sums, WideRows x, Panels w, const int *depths) {
+    if (uses_tensor_cores(rule)) {
+        tensor_core_product(rule, sums_tensor(sums, x, w), x, w, false, depths);
+        return;
+    }
     int step = depths[0] == depths[x.rows - 1] ? x.rows : TILE_ROWS;
     for (int first = 0; first < x.rows; first += step) {
         int count = MIN(step, x.rows - first);
         w.inputs = depths[first] / 2 * 2;
-        product(sums + (size_t)first * PRODUCT_WIDTH, wide_rows_slice(x, first, count), w);
+        product(rule, sums + (size_t)first * PRODUCT_WIDTH, wide_rows_slice(x, first, count), w);
         for (size_t row = first; row < (size_t)first + count; row++)
             finish_chains(sums + row * PRODUCT_WIDTH, x.data + row * DOT_BLOCK, w, w.inputs,
                           depths[row]);

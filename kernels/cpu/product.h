@@ -2,10 +2,8 @@
 #pragma once
 
 #include "base/numbers.h"
-#include "kernels/arithmetic.h"
 #include "kernels/cpu/vector.h"
-
-#include <stdbool.h>
+#include "kernels/tensor_core.h"
 
 enum {
     PANEL = 2 * LANES,   // outputs that are stored together
@@ -92,16 +90,22 @@ void pack_columns(Panels to, int input, Tensor from) PER_ISA(pack_columns);
 // Copies panels into f32 ones.
 void widen_panels(Panels to, Panels from) PER_ISA(widen_panels);
 
-// sums[row * PRODUCT_WIDTH + output] = dot(w[output], x[row]), for all outputs of w's panels.
+// sums[row * PRODUCT_WIDTH + output] = dot(w[output], x[row]), and may fill w's last panel.
 // If the inputs are odd, the padding of both operands must be zero.
-void product(float *sums, WideRows x, Panels w) PER_ISA(product);
+void product(DotRule rule, float *sums, WideRows x, Panels w) PER_ISA(product);
 
 // The same, but each dot's total starts from its sum.
-void product_onto(float *sums, WideRows x, Panels w) PER_ISA(product_onto);
+void product_onto(DotRule rule, float *sums, WideRows x, Panels w) PER_ISA(product_onto);
 
 // Either of them for a tensor of any width, through the scratch `sums`.
-void product_into(Tensor out, float *sums, WideRows x, Panels w, bool resume) PER_ISA(product_into);
+void product_into(DotRule rule, Tensor out, float *sums, WideRows x, Panels w, bool resume)
+    PER_ISA(product_into);
 
 // A product for one block of inputs, of which each row sees only the first depths[row]. The rest of
 // either operand may hold any bits. Depths ascend, and it is fastest if they do so slowly.
-void product_ragged(float *sums, WideRows x, Panels w, const int *depths) PER_ISA(product_ragged);
+void product_ragged(DotRule rule, float *sums, WideRows x, Panels w, const int *depths)
+    PER_ISA(product_ragged);
+
+// What those four come to if the rule uses tensor cores. `depths` may be NULL.
+void tensor_core_product(DotRule rule, Tensor out, WideRows x, Panels w, bool resume,
+                         const int *depths) PER_ISA(tensor_core_product);

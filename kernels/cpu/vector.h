@@ -5,6 +5,8 @@
 //   vector_broadcast(x)
 //   vector_fma(a, b, sum)          a * b + sum, for one float b
 //   vector_multiply_halves(a, b)   in each 64-bit lane, the product of the two low halves
+//   vector_truncate(x)             to 32-bit integers, toward zero; anything if out of range
+//   vector_max_shorts(a, b)        of signed 16-bit lanes
 #pragma once
 
 #include VECTOR_HEADER
@@ -26,6 +28,11 @@
 #endif
 
 typedef uint32_t VectorBits __attribute__((vector_size(sizeof(Vector))));
+typedef int16_t VectorShorts __attribute__((vector_size(sizeof(Vector))));
+
+TEMPLATE VectorShorts vector_larger_shorts(VectorShorts a, VectorShorts b) {
+    return (VectorShorts)vector_max_shorts(a, b);
+}
 
 TEMPLATE Vector vector_load(const void *from) {
     Vector vector;

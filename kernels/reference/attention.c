@@ -61,13 +61,14 @@ void reference_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tenso
 
 // Fills `weights` up to the last key of a page that the query sees, with +0 before the first, and
 // returns the largest score.
-static float block_weights(float *weights, ReferencePage page, const void *query, Range seen) {
+static float block_weights(DotRule rule, float *weights, ReferencePage page, const void *query,
+                           Range seen) {
     Format format = page.keys.format;
     float top = -INFINITY;
     for (int key = seen.begin; key < seen.end; key++) {
-        weights[key] =
-            reference_dot(0, row_of(page.keys, key), (Strand){query, format, 1}, page.keys.cols) *
-            attention_scale(page.keys.cols);
+        weights[key] = reference_dot(rule, 0, row_of(page.keys, key), (Strand){query, format, 1},
+                                     page.keys.cols) *
+                       attention_scale(page.keys.cols);
         top = larger(top, weights[key]);
     }
     for (int key = 0; key < seen.end; key++)
@@ -76,20 +77,20 @@ static float block_weights(float *weights, ReferencePage page, const void *query
 }
 
 // Returns the log of the sum of e^score.
-static float attend(float *output, const void *query, KvPages cache, Heads heads, Row row,
-                    int kv_head) {
+static float attend(DotRule rule, float *output, const void *query, KvPages cache, Heads heads,
+                    Row row, int kv_head) {
     float top = 0, total = 0;
     int start = window_start(heads.window, row.position), first = start / KEY_BLOCK;
     for (int block = first; block <= row.position / KEY_BLOCK; block++) {
         ReferencePage page = reference_page(cache, heads, row.sequence, block, kv_head);
         int visible = MIN(KEY_BLOCK, row.position + 1 - block * KEY_BLOCK);
         float weights[KEY_BLOCK];
-        float block_top = block_weights(weights, page, query,
+        float block_top = block_weights(rule, weights, page, query,
                                         (Range){MAX(start - block * KEY_BLOCK, 0), visible});
         float block_total = reference_sum(weights, visible);
         BlockMerge merge = block_merge(top, block_top);
         for (int i = 0; i < heads.size; i++) {
-            float value = reference_dot(0, column_of(page.values, i),
+            float value = reference_dot(rule, 0, column_of(page.values, i),
                                         (Strand){weights, FORMAT_F32, 1}, visible);
             output[i] = block == first ? value : merged(merge, output[i], value);
         }
@@ -107,8 +108,9 @@ void reference_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, T
     float *output = ((ReferenceWorkspace *)k->workspace)->head;
     for (int r = 0; r < out.rows; r++, progress_note())
         for (int head = 0; head < heads.query_count; head++) {
-            float log_sum = attend(output, tensor_at(queries, r, head * heads.size), cache, heads,
-                                   rows[r], (heads.group_offset + head) / heads.group_size);
+            float log_sum =
+                attend(k->limits.dot, output, tensor_at(queries, r, head * heads.size), cache,
+                       heads, rows[r], (heads.group_offset + head) / heads.group_size);
             if (log_sums.data)
                 set(log_sums, r, head, log_sum);
             for (int i = 0; i < heads.size; i++)

@@ -15,16 +15,17 @@ static Tensor slice(Tensor tensor, int sequence, int length, int head, int size)
 }
 
 // Adds to each row of `out` the dot products of one strand of weights with the columns of `x`.
-static void accumulate(Tensor out, Tensor weights, bool transposed, Tensor x) {
+static void accumulate(DotRule rule, Tensor out, Tensor weights, bool transposed, Tensor x) {
     for (int row = 0; row < out.rows; row++, progress_note())
         for (int col = 0; col < out.cols; col++)
             set(out, row, col,
-                reference_dot(get(out, row, col),
+                reference_dot(rule, get(out, row, col),
                               transposed ? column_of(weights, row) : row_of(weights, row),
                               column_of(x, col), x.rows));
 }
 
-static void block_pair(float *products, Head head, ReferencePage page, Range queries, Range keys) {
+static void block_pair(DotRule rule, float *products, Head head, ReferencePage page, Range queries,
+                       Range keys) {
     static _Thread_local float probability_block[KEY_BLOCK * KEY_BLOCK],
         gradient_block[KEY_BLOCK * KEY_BLOCK];
     int rows = range_size(queries), cols = range_size(keys), size = head.queries.cols;
@@ -39,11 +40,11 @@ static void block_pair(float *products, Head head, ReferencePage page, Range que
         for (int col = 0; col < cols; col++) {
             float p = 0, gradient = 0;
             if (keys.begin + col <= query && keys.begin + col >= window_start(head.window, query)) {
-                p = attention_probability(
-                    reference_dot(0, row_of(page.keys, col), row_of(head.queries, query), size),
-                    scale, get(head.log_sums, query, 0));
+                p = attention_probability(reference_dot(rule, 0, row_of(page.keys, col),
+                                                        row_of(head.queries, query), size),
+                                          scale, get(head.log_sums, query, 0));
                 gradient = score_gradient(p,
-                                          reference_dot(0, row_of(page.values, col),
+                                          reference_dot(rule, 0, row_of(page.values, col),
                                                         row_of(head.output_gradient, query), size),
                                           delta, scale);
             }
@@ -51,11 +52,11 @@ static void block_pair(float *products, Head head, ReferencePage page, Range que
             set(gradients, row, col, round_operand(format, gradient));
         }
     }
-    accumulate(tensor_rows(head.value_piece, keys.begin, cols), probabilities, true,
+    accumulate(rule, tensor_rows(head.value_piece, keys.begin, cols), probabilities, true,
                tensor_rows(head.output_gradient, queries.begin, rows));
-    accumulate(tensor_rows(head.key_piece, keys.begin, cols), gradients, true,
+    accumulate(rule, tensor_rows(head.key_piece, keys.begin, cols), gradients, true,
                tensor_rows(head.queries, queries.begin, rows));
-    accumulate(tensor_rows(head.query_gradient, queries.begin, rows), gradients, false,
+    accumulate(rule, tensor_rows(head.query_gradient, queries.begin, rows), gradients, false,
                tensor_rows(page.keys, 0, cols));
 }
 
@@ -74,7 +75,7 @@ static void head_backward(const Kernels *k, const AttentionBackward *work, int s
     for (int key = 0; key < length; key += KEY_BLOCK)
         for (int query = key; query < length && window_start(head.window, query) < key + KEY_BLOCK;
              query += KEY_BLOCK)
-            block_pair(((ReferenceWorkspace *)k->workspace)->head, head,
+            block_pair(k->limits.dot, ((ReferenceWorkspace *)k->workspace)->head, head,
                        reference_page(work->cache, work->heads, sequence, key / KEY_BLOCK, kv_head),
                        (Range){query, MIN(query + KEY_BLOCK, length)},
                        (Range){key, MIN(key + KEY_BLOCK, length)});

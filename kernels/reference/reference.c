@@ -31,12 +31,30 @@ __attribute__((target("fma"))) static float dot_with_fma(float total, Strand w, 
 }
 #endif
 
-float reference_dot(float total, Strand w, Strand x, int count) {
+static void load_strand(float *values, Strand strand, int first, int count) {
+    for (int i = 0; i < count; i++)
+        values[i] = load_element(strand.data, strand.format, (size_t)(first + i) * strand.step);
+}
+
+static float tensor_core_dot(DotRule rule, float total, Strand row, Strand col, int count) {
+    for (int block = 0; block < count; block += DOT_BLOCK) {
+        float row_values[DOT_BLOCK], col_values[DOT_BLOCK];
+        int length = MIN(DOT_BLOCK, count - block);
+        load_strand(row_values, row, block, length);
+        load_strand(col_values, col, block, length);
+        total = tensor_core_block(rule, total, row_values, col_values, length);
+    }
+    return total;
+}
+
+float reference_dot(DotRule rule, float total, Strand row, Strand col, int count) {
+    if (uses_tensor_cores(rule))
+        return tensor_core_dot(rule, total, row, col, count);
 #ifdef __x86_64__
     if (__builtin_cpu_supports("fma"))
-        return dot_with_fma(total, w, x, count);
+        return dot_with_fma(total, row, col, count);
 #endif
-    return dot(total, w, x, count);
+    return dot(total, row, col, count);
 }
 
 float reference_sum(const float *values, int count) {
@@ -101,11 +119,11 @@ static void add_norm(const Kernels *k, Tensor normed, Tensor sum, Tensor residua
 }
 
 static void matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
-    (void)k;
     for (int col = 0; col < out.cols; col++, progress_note())
         for (int row = 0; row < out.rows; row++)
             set(out, row, col,
-                reference_dot(0, row_of(as_tensor(weight), col), row_of(x, row), x.cols));
+                reference_dot(k->limits.dot, 0, row_of(x, row), row_of(as_tensor(weight), col),
+                              x.cols));
 }
 
 static void swiglu(const Kernels *k, Tensor out, Tensor gate, Tensor up) {

@@ -43,7 +43,8 @@ static inline Strand column_of(Tensor tensor, int col) {
 }
 
 // The dot product, whose total starts from `total`: +0 unless it continues an earlier one.
-float reference_dot(float total, Strand w, Strand x, int count);
+// `row` and `col` are of the operands that give the result its rows and its columns.
+float reference_dot(DotRule rule, float total, Strand row, Strand col, int count);
 
 // Every sum that is not a dot product.
 float reference_sum(const float *values, int count);

@@ -13,12 +13,11 @@ static void pack_transposed(const Kernels *k, Matrix matrix, int first_col, Tens
 }
 
 static void weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume) {
-    (void)k;
     for (int row = 0; row < out.rows; row++, progress_note())
         for (int col = 0; col < out.cols; col++)
             set(out, row, col,
-                reference_dot(resume ? get(out, row, col) : 0, column_of(gradient, row),
-                              column_of(x, col), x.rows));
+                reference_dot(k->limits.dot, resume ? get(out, row, col) : 0,
+                              column_of(gradient, row), column_of(x, col), x.rows));
 }
 
 static void embed_backward(const Kernels *k, Tensor table, int first_token, Tensor gradient,

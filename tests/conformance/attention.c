@@ -134,6 +134,17 @@ void attention_conforms_for_every_batch(void **state) {
     }
 }
 
+void attention_follows(void **state) {
+    static const Heads layouts[] = {{4, 2, 6, 3, 1}, {2, 1, 34, 2, 0, 37}, {1, 1, 130, 7, 4}};
+    static const Batch batches[] = {{{{300, 1}}}, {{{0, 1}, {119, 19}, {40, 1}, {0, 5}}}};
+    for (size_t i = 0; i < COUNT_OF(layouts); i++)
+        for (size_t b = 0; b < COUNT_OF(batches); b++)
+            for (Values values = ORDINARY; values <= (i == 0 ? SPECIAL : ORDINARY); values++)
+                check(*state, (Shape){layouts[i], batches[b], values});
+    for (int spoiled_row = 1; spoiled_row < 40; spoiled_row += 13)
+        check(*state, (Shape){layouts[0], {{{101, 40}}}, ORDINARY, spoiled_row});
+}
+
 // The reference's earlier rows are finite, so a masked weight multiplied by zero would show.
 void attention_hides_later_positions(void **state) {
     static const int spoiled_rows[] = {1, 2, 7, 16, 27, 28, 39};

@@ -1,10 +1,12 @@
-// The tests, by file. Each takes the Backend as its state.
+// The tests, by file. Each takes the Backend as its state. Those that "follow" are run with
+// tensor-core rules.
 #pragma once
 
 // matrices.c
 void pack_and_embed_conform(void **state);
 void matmul_conforms_at_every_edge(void **state);
 void matmul_conforms_on_large_shapes(void **state);
+void matmul_follows(void **state);
 
 // elementwise.c
 void fill_normal_conforms(void **state);
@@ -18,6 +20,7 @@ void attention_conforms_for_every_batch(void **state);
 void attention_hides_later_positions(void **state);
 void attention_conforms_with_a_window(void **state);
 void norm_heads_conforms(void **state);
+void attention_follows(void **state);
 
 // sample.c
 void sample_conforms(void **state);
@@ -26,12 +29,14 @@ void sample_conforms(void **state);
 void attention_backward_conforms_for_every_head_layout(void **state);
 void attention_backward_conforms_for_every_length(void **state);
 void attention_backward_conforms_with_a_window(void **state);
+void attention_backward_follows(void **state);
 void fold_heads_conforms(void **state);
 
 // training_matrices.c
 void pack_transposed_conforms(void **state);
 void weight_gradient_conforms_at_every_edge(void **state);
 void weight_gradient_conforms_on_large_shapes(void **state);
+void weight_gradient_follows(void **state);
 void embed_backward_conforms(void **state);
 
 // training_rows.c

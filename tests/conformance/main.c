@@ -17,11 +17,13 @@ enum { CANNOT_RUN_HERE = 77 };
 
 // clang-format off
 #define TEST(name) {#name, name}
+#define RULE_TEST(name, rule) {#name "_" #rule, name, RULE_##rule}
 // clang-format on
 
 static const struct {
     const char *name;
     void (*run)(void **state);
+    Rule rule;
 } tests[] = {
     TEST(pack_and_embed_conform),
     TEST(matmul_conforms_at_every_edge),
@@ -51,6 +53,13 @@ static const struct {
     TEST(round_conforms),
     TEST(ordered_sums_conform),
     TEST(adam_conforms),
+    RULE_TEST(matmul_follows, SM90),
+    RULE_TEST(matmul_follows, FLOAT8_FORWARD),
+    RULE_TEST(matmul_follows, FLOAT8_BACKWARD),
+    RULE_TEST(weight_gradient_follows, SM90),
+    RULE_TEST(weight_gradient_follows, FLOAT8_BACKWARD),
+    RULE_TEST(attention_follows, SM90),
+    RULE_TEST(attention_backward_follows, SM90),
 };
 
 typedef struct {
@@ -118,6 +127,7 @@ static bool run_test(Request request, Backend backend, size_t index, Digests *di
     void *state = &backend;
     double start = clock_seconds();
     backend.outcome = &outcome;
+    backend.rule = tests[index].rule;
     tests[index].run(&state);
     *digests = outcome.digests;
     // A GPU is given other cases.
@@ -138,7 +148,8 @@ static bool run_tests(Request request, Backend backend, Error *error) {
     int chosen = 0, failed = 0;
     for (size_t i = 0; i < COUNT_OF(tests); i++) {
         names[i] = tests[i].name;
-        if (request.pattern && fnmatch(request.pattern, names[i], 0) != 0)
+        if ((request.pattern && fnmatch(request.pattern, names[i], 0) != 0) ||
+            (request.gpu && tests[i].rule != RULE_IEEE))
             continue;
         chosen++;
         failed += !run_test(request, backend, i, &digests[i]);

@@ -103,3 +103,15 @@ void matmul_conforms_on_large_shapes(void **state) {
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check_matmul(*state, shapes[i][0], shapes[i][1], shapes[i][2], ORDINARY);
 }
+
+void matmul_follows(void **state) {
+    static const int shapes[][3] = {{0, 5, 9},    {3, 0, 9},    {2, 9, 0},     {1, 1, 1},
+                                    {1, 131, 15}, {2, 33, 16},  {15, 17, 17},  {16, 31, 31},
+                                    {17, 32, 33}, {5, 47, 127}, {3, 129, 128}, {33, 9, 129},
+                                    {1, 70, 577}, {4, 260, 290}};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        for (Values values = ORDINARY; values <= SPECIAL; values++)
+            check_matmul(*state, shapes[i][0], shapes[i][1], shapes[i][2], values);
+    check_matmul(*state, 520, 3, 4229, ORDINARY); // the depth comes in pieces
+    check_matmul(*state, 270, 140, 130, WIDE);
+}

@@ -71,6 +71,16 @@ void attention_backward_conforms_for_every_head_layout(void **state) {
     }
 }
 
+void attention_backward_follows(void **state) {
+    static const Shape shapes[] = {{{3, 2, 10, 3, 2}, 2, 19, WIDE},
+                                   {{1, 1, 130, 7, 4}, 1, 35, ORDINARY},
+                                   {{2, 1, 18, 2, 0}, 1, 139, ORDINARY},
+                                   {{1, 1, 6, 1, 0}, 1, 289, ORDINARY},
+                                   {{1, 1, 6, 1, 0, 37}, 1, 289, ORDINARY}};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        check(*state, backward_scenario, shapes[i]);
+}
+
 void attention_backward_conforms_for_every_length(void **state) {
     static const int batches[][2] = {{0, 5},   {3, 1},   {2, 2},   {5, 7},   {3, 31},  {2, 32},
                                      {2, 33},  {2, 63},  {2, 64},  {3, 65},  {1, 127}, {2, 128},

@@ -105,6 +105,15 @@ void weight_gradient_conforms_on_large_shapes(void **state) {
                       (Shape){shapes[i][0], shapes[i][1], shapes[i][2], ORDINARY});
 }
 
+void weight_gradient_follows(void **state) {
+    static const int shapes[][3] = {{3, 5, 0},    {1, 1, 1},     {17, 33, 15}, {9, 130, 33},
+                                    {33, 9, 128}, {20, 41, 257}, {5, 7, 2100}, {260, 140, 150}};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        for (Values values = ORDINARY; values <= WIDE; values++)
+            check_product(*state, gradient_scenario,
+                          (Shape){shapes[i][0], shapes[i][1], shapes[i][2], values});
+}
+
 // Some tokens lie on each side of the table, and about a third are one and the same.
 static void embed_scenario(Trial *trial, const void *context) {
     const Shape *shape = context;

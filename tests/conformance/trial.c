@@ -19,7 +19,7 @@ static void require(bool succeeded, const Error *error) {
 
 Backend sized_for(const Backend *backend, double products) {
     Backend sized = *backend;
-    sized.large = products > 2e7;
+    sized.large = products > (backend->rule == RULE_IEEE ? 2e7 : 1e6);
     return sized;
 }
 
@@ -256,8 +256,10 @@ static bool run_case(Arena *arena, const Backend *backend, Case test, Error *err
 void conform(const Backend *backend, KernelLimits limits, Scenario scenario, const void *shape,
              const char *label, ...) {
     Outcome *outcome = backend->outcome;
-    if (outcome->failed || (backend->large && backend->small_only))
+    if (outcome->failed || (backend->large && backend->small_only) ||
+        (backend->rule != RULE_IEEE && limits.format != FORMAT_BF16))
         return;
+    limits.dot = dot_rule(backend->rule);
     char text[256];
     va_list arguments;
     va_start(arguments, label);

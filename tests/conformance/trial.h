@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "kernels/kernels.h"
 #include "tests/conformance/digests.h"
+#include "tests/conformance/rules.h"
 #include "tests/conformance/values.h"
 
 enum { MOST_DEVICES = 4, MOST_BUFFERS = 32 };
@@ -21,6 +22,7 @@ typedef struct {
 typedef struct {
     Isa isa;
     bool exact;
+    Rule rule;
     bool large;                    // whether the current case is
     bool small_only;               // leave out the large cases
     Device *reference;             // NULL to play the back end alone, once, for its digests
@@ -58,7 +60,7 @@ PRINTF_LIKE(5)
 void conform(const Backend *backend, KernelLimits limits, Scenario scenario, const void *shape,
              const char *label, ...);
 
-// The same once for each operand format.
+// The same once for each operand format; with a tensor-core rule, f32 is passed over.
 #define CONFORM_IN_BOTH_FORMATS(backend, limits, ...)                                              \
     for (KernelLimits each = (limits); each.format <= FORMAT_F32; each.format++)                   \
     conform(backend, each, __VA_ARGS__)

@@ -154,3 +154,8 @@ def test_a_stalled_rank_is_named(tmp_path, need_nccl, transport):
     flags += ["--inject", "stall,rank=1,step=4"]
     done = run("generate", *EXACT, *CUDA, *flags, ranks=2, gpus=True, status=3)
     the_error(done, "rank 1 (host", "made no progress")
+
+
+def test_sm90_is_refused():
+    done = run("generate", *EXACT, *CUDA, "--arithmetic", "sm90", gpus=True, status=2)
+    the_error(done, "sm90", "--device cpu")

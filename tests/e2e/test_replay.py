@@ -167,7 +167,7 @@ METADATA_CHANGES = {
 REFUSALS = [
     ("format", 2, "newer release"),
     ("arithmetic_version", 2, "newer release"),
-    ("arithmetic", "sm90", "sm90"),
+    ("arithmetic", "sm100", "arithmetic must be"),
     ("deterministic", False, "not --deterministic"),
     ("tokenizer", "/no/such/file", "--tokenizer"),
     ("model", "/no/such/folder", "--model"),
