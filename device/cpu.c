@@ -30,8 +30,9 @@ static void *alloc_huge(Arena *arena, size_t bytes, Error *error) {
     if (!ALLOC(arena, mapping, 1, error))
         return NULL;
     mapping->bytes = bytes + HUGE_PAGE;
-    mapping->start =
-        mmap(NULL, mapping->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // Whether it all fits is for check_memory to say, which knows the total.
+    mapping->start = mmap(NULL, mapping->bytes, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping->start == MAP_FAILED) {
         error_set(error, STATUS_BROKEN, "out of memory: %zu more bytes were needed", bytes);
         return NULL;

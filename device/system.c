@@ -2,12 +2,15 @@
 
 #include "base/numbers.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define CGROUPS "/sys/fs/cgroup"
 
 // What follows `key` and its separator on the first line that starts with it.
 static bool read_field(const char *path, const char *key, char *value, size_t capacity) {
@@ -54,20 +57,61 @@ int system_threads_on_core(int cpu) {
     return MAX(count, 1);
 }
 
-double system_processor_quota(void) {
-    char limits[64], *rest;
-    if (!read_field("/sys/fs/cgroup/cpu.max", "", limits, sizeof limits))
-        return INFINITY;
-    double allowed = strtod(limits, &rest), period = strtod(rest, NULL);
+static double group_number(const char *group, const char *file, const char *key, double otherwise) {
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/%s", group, file);
+    return read_number(path, key, otherwise);
+}
+
+// The least `room` of this process's control group and those above it, since Slurm and systemd set
+// limits at any level. A container sees only the lower end of the path, at the top of the mount.
+static double least_room(const char *controller, double (*room)(const char *group)) {
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    double least = INFINITY;
+    for (char line[PATH_MAX], group[PATH_MAX]; file && fgets(line, sizeof line, file);) {
+        char *rest = line;
+        strsep(&rest, ":");
+        const char *controllers = strsep(&rest, ":"), *path = strsep(&rest, "\n");
+        if (!path || (*controllers && !strstr(controllers, controller))) // version 2 names none
+            continue;
+        snprintf(group, sizeof group, CGROUPS "/%s%s", controllers, path);
+        for (; strlen(group) >= strlen(CGROUPS); *strrchr(group, '/') = '\0')
+            least = fmin(least, room(group));
+    }
+    if (file)
+        fclose(file);
+    return least;
+}
+
+static double processor_room(const char *group) {
+    char path[PATH_MAX + 32], limits[64], *rest;
+    double allowed = group_number(group, "cpu.cfs_quota_us", "", 0);
+    double period = group_number(group, "cpu.cfs_period_us", "", 0);
+    snprintf(path, sizeof path, "%s/cpu.max", group);
+    if (read_field(path, "", limits, sizeof limits)) {
+        allowed = strtod(limits, &rest);
+        period = strtod(rest, NULL);
+    }
     return allowed > 0 && period > 0 ? allowed / period : INFINITY;
+}
+
+double system_processor_quota(void) {
+    return least_room("cpu", processor_room);
+}
+
+// The file cache gives way, so only anonymous and shared memory count as used.
+static double memory_room(const char *group) {
+    double version_2 = group_number(group, "memory.max", "", INFINITY);
+    double version_1 = group_number(group, "memory.limit_in_bytes", "", INFINITY);
+    return fmin(version_2 - group_number(group, "memory.stat", "anon ", 0) -
+                    group_number(group, "memory.stat", "shmem ", 0),
+                version_1 - group_number(group, "memory.stat", "total_rss ", 0) -
+                    group_number(group, "memory.stat", "total_shmem ", 0));
 }
 
 size_t system_available_bytes(void) {
     double host = 1024 * read_number("/proc/meminfo", "MemAvailable", INFINITY);
-    // The container's file cache gives way, so only its anonymous memory counts as used.
-    double container = read_number("/sys/fs/cgroup/memory.max", "", INFINITY) -
-                       read_number("/sys/fs/cgroup/memory.stat", "anon ", 0);
-    double available = fmax(fmin(host, container), 0);
+    double available = fmax(fmin(host, least_room("memory", memory_room)), 0);
     return isfinite(available) ? (size_t)available : SIZE_MAX;
 }
 

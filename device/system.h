@@ -11,10 +11,10 @@ double system_processor_hertz(void);
 // How many hardware threads share the core that logical processor `cpu` belongs to.
 int system_threads_on_core(int cpu);
 
-// The processors' worth of time that the container allows; infinite if it sets no limit.
+// The processors' worth of time that the control groups allow; infinite if they set no limit.
 double system_processor_quota(void);
 
-// Memory that could still be used without swapping, within the container's limit.
+// Memory that could still be used without swapping, within the control groups' limits.
 size_t system_available_bytes(void);
 
 // The most memory that this process has held.

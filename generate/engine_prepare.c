@@ -6,11 +6,12 @@
 #include "parallel/agreement.h"
 #include "parallel/placement.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { CPU_PREFILL_CHUNK = 256, GPU_PREFILL_CHUNK = 2048, MOST_LOGIT_ROWS = 64 };
 
-// The part of the memory left after the weights that the KV cache may take.
+// The part of the memory left after the weights and activations that the KV cache may take.
 #define CACHE_SHARE 0.8
 
 static bool agree_on_workload(const Engine *engine, Error *error) {
@@ -72,14 +73,27 @@ static bool measure(Arena *arena, const Engine *engine, Extent *extent, Error *e
     return true;
 }
 
-// Cuts the cache down to what every rank has room for.
-static bool fit_cache(Engine *engine, Extent *extent, Error *error) {
+// Checks that `other_bytes` and the longest sequence's cache fit.
+static bool check_room(const Engine *engine, Extent extent, size_t other_bytes, const char *purpose,
+                       size_t *spare, Error *error) {
+    size_t page_bytes = kv_page_bytes(&engine->model) * engine->model.config.layers;
+    char all[128];
+    snprintf(all, sizeof all, "%sa KV cache of %d tokens", purpose, extent.positions);
+    return check_memory(engine->runtime->world, engine->runtime->device,
+                        other_bytes + kv_pages_for(extent.positions) * page_bytes, all, spare,
+                        error);
+}
+
+// Cuts the cache down to what every rank has room for, beside the `allocated` bytes.
+static bool fit_cache(Engine *engine, size_t allocated, Extent *extent, Error *error) {
     Runtime *runtime = engine->runtime;
     size_t page_bytes = kv_page_bytes(&engine->model) * engine->model.config.layers, spare;
     int least = kv_pages_for(extent->positions);
-    TRY(check_memory(runtime->world, runtime->device,
-                     engine->model.weight_bytes + least * page_bytes,
-                     "the weights and the longest sequence's KV cache", &spare, error));
+    // A GPU has granted its memory by now; a CPU's is only promised until it is touched.
+    bool promised = runtime->device->kind == DEVICE_CPU;
+    TRY(check_room(engine, *extent, promised ? allocated : 0,
+                   promised ? "the weights, the activations and " : "the pages of ", &spare,
+                   error));
     const uint64_t *room;
     uint64_t more = (uint64_t)(CACHE_SHARE * (double)spare) / MAX(page_bytes, 1);
     TRY(group_gather_words(runtime->everyone, least + more, &room, error));
@@ -140,8 +154,7 @@ static bool create_sampling_buffers(Arena *arena, Engine *engine, Extent extent,
 
 static bool allocate_and_load(Arena *arena, Engine *engine, Extent extent, Error *error) {
     Model *model = &engine->model;
-    TRY(model_allocate(arena, model, error) && create_responses(arena, engine, error) &&
-        activations_create(arena, model, &engine->activations, error) &&
+    TRY(create_responses(arena, engine, error) &&
         kv_cache_create(arena, model, model->config.layers, extent.slots, extent.pages,
                         &engine->cache, error));
     for (int layer = 0; layer < model->config.layers; layer++)
@@ -172,6 +185,8 @@ static bool decide_sharing(Engine *engine, Error *error) {
 bool engine_prepare(Arena *arena, Engine *engine, Error *error) {
     Runtime *runtime = engine->runtime;
     World *world = runtime->world;
+    Model *model = &engine->model;
+    size_t earlier_bytes = runtime->device->allocated_bytes, spare;
     Extent extent;
     TRY(agree_on_workload(engine, error) && measure(arena, engine, &extent, error));
     ModelSetup setup = {.group = runtime->everyone,
@@ -186,7 +201,12 @@ bool engine_prepare(Arena *arena, Engine *engine, Error *error) {
     return world_settle(world,
                         model_plan(arena, &engine->source->config, setup, &engine->model, error),
                         error) &&
-           fit_cache(engine, &extent, error) &&
+           check_room(engine, extent, model->weight_bytes, "the weights and ", &spare, error) &&
+           world_settle(world,
+                        model_allocate(arena, model, error) &&
+                            activations_create(arena, model, &engine->activations, error),
+                        error) &&
+           fit_cache(engine, runtime->device->allocated_bytes - earlier_bytes, &extent, error) &&
            world_settle(world, allocate_and_load(arena, engine, extent, error), error) &&
            decide_sharing(engine, error);
 }

@@ -129,8 +129,9 @@ static bool weigh_claims(const World *world, const MemoryClaim *claims, const ch
             sharers++;
         }
     if (wanted > free_bytes)
-        return BROKEN(error, "out of memory: %s need %.2f GB, and this %s has %.2f GB free",
-                      purpose, wanted / 1e9,
+        return BROKEN(error,
+                      "out of memory: %s need %.2f GB on %d rank%s, and this %s has %.2f GB free",
+                      purpose, wanted / 1e9, sharers, sharers == 1 ? "" : "s",
                       world->ranks[world->rank].device_kind == DEVICE_CUDA ? "GPU" : "host",
                       free_bytes / 1e9);
     *spare_bytes = (size_t)fmin((free_bytes - wanted) / MAX(sharers, 1), 0x1p62);
