@@ -8,6 +8,7 @@
 #include <ctype.h>
 #include <fnmatch.h>
 #include <limits.h>
+#include <search.h>
 
 enum { DEFAULT_RANKS = 2, DEFAULT_TIMEOUT = 300, MOST_REPEATS = 10000, LONGEST_NAME = 200 };
 
@@ -254,23 +255,44 @@ static bool check_variations_are_used(const Test *test, Error *error) {
     return used || BAD_INPUT(error, "no step takes vary; put {vary} in a run step's command");
 }
 
+// Search trees of the tests so far.
+typedef struct {
+    void *names, *labels;
+} Seen;
+
+static int by_text(const void *left, const void *right) {
+    return strcmp(left, right);
+}
+
+static bool remember(void **tree, const char *text, bool *is_new, Error *error) {
+    *is_new = !tfind(text, tree, by_text);
+    return tsearch(text, tree, by_text) || BROKEN(error, "out of memory for the tests' names");
+}
+
+static void keep_text(void *text) {
+    (void)text; // the arena's
+}
+
+static void forget(void *seen) {
+    tdestroy(((Seen *)seen)->names, keep_text);
+    tdestroy(((Seen *)seen)->labels, keep_text);
+}
+
 // Names that differ only in what a label leaves out are told apart by the test's number.
-static bool settle_label(Arena *arena, const Suite *suite, Test *test, Error *error) {
+static bool settle_label(Arena *arena, Seen *seen, int number, Test *test, Error *error) {
     static const char *const taken[] = {JUNIT_FILE, HTML_FILE, JSON_FILE, BUILT_IN_FOLDER, NULL};
     if (index_in(taken, text_of(test->label), &(Nearest){text_of("")}) >= 0 ||
         strcmp(test->name, "all") == 0)
         return BAD_INPUT(error, "that name is reserved");
-    for (const Test *other = suite->tests; other < test; other++) {
-        if (strcmp(other->name, test->name) == 0)
-            return BAD_INPUT(error, "an earlier test has the same name");
-        if (strcmp(other->label, test->label) == 0)
-            TRY(test->label =
-                    arena_printf(arena, error, "%s@%td", test->label, test - suite->tests + 1));
-    }
-    return true;
+    bool is_new;
+    TRY(remember(&seen->names, test->name, &is_new, error));
+    if (!is_new)
+        return BAD_INPUT(error, "an earlier test has the same name");
+    return remember(&seen->labels, test->label, &is_new, error) &&
+           (is_new || (test->label = arena_printf(arena, error, "%s@%d", test->label, number)));
 }
 
-static bool read_test(Arena *arena, const Value *table, const Suite *suite, Test *test,
+static bool read_test(Arena *arena, const Value *table, const Suite *suite, Seen *seen, Test *test,
                       Error *error) {
     *test = (Test){.description = "", .repeats = 1};
     TRY(value_expect(table, "a test", VALUE_TABLE, error) &&
@@ -278,7 +300,7 @@ static bool read_test(Arena *arena, const Value *table, const Suite *suite, Test
     if (!test->name)
         return BAD_INPUT(error, "name is missing");
     return make_label(arena, "", test->name, &test->label, error) &&
-           settle_label(arena, suite, test, error) &&
+           settle_label(arena, seen, suite->test_count, test, error) &&
            field_string(table, "description", &test->description, error) &&
            field_int(table, "repeat", 1, MOST_REPEATS, &test->repeats, error) &&
            read_ranks(arena, value_find(table, "ranks"), test, error) &&
@@ -293,10 +315,12 @@ bool suite_parse(Arena *arena, Text text, Suite *suite, Error *error) {
     const Value *tests = value_find(root, "test");
     if (!tests || tests->kind != VALUE_LIST || tests->count == 0)
         return BAD_INPUT(error, "it holds no [[test]]");
-    TRY(ALLOC(arena, suite->tests, tests->count, error));
+    Seen *seen;
+    TRY(ALLOC(arena, suite->tests, tests->count, error) && ALLOC(arena, seen, 1, error) &&
+        arena_own(arena, forget, seen, error));
     for (size_t i = 0; i < tests->count; i++) {
         Test *test = &suite->tests[suite->test_count++];
-        if (!read_test(arena, &tests->items[i], suite, test, error))
+        if (!read_test(arena, &tests->items[i], suite, seen, test, error))
             return test->name && *test->name ? IN_CONTEXT(error, "test '%s'", test->name)
                                              : IN_CONTEXT(error, "test %zu", i + 1);
     }
