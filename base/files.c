@@ -12,7 +12,6 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <utf8proc.h>
 
 // Above any tokenizer or prompt file, and it stops a read of an endless device.
 #define LARGEST_WHOLE_FILE ((size_t)1 << 30)
@@ -84,7 +83,11 @@ bool file_read(Arena *arena, const char *path, Text *contents, Error *error) {
     File *file;
     Buffer *buffer = buffer_new(arena, error);
     TRY(buffer && file_open_with(arena, path, O_RDONLY, &file, error));
+    struct stat status = {0};
+    fstat(file->descriptor, &status);
     for (;;) {
+        if (MAX(buffer->size, (size_t)status.st_size) > LARGEST_WHOLE_FILE)
+            return BAD_INPUT(error, "%s is larger than 1 GiB, the limit for this input", path);
         buffer_reserve(buffer, 1 << 16);
         TRY(buffer_check(buffer, error));
         ssize_t got = read(file->descriptor, buffer->data + buffer->size,
@@ -96,47 +99,8 @@ bool file_read(Arena *arena, const char *path, Text *contents, Error *error) {
             return BAD_INPUT(error, "cannot read %s: %s", path, strerror(errno));
         buffer->size += got > 0 ? (size_t)got : 0;
         buffer->data[buffer->size] = '\0';
-        if (buffer->size > LARGEST_WHOLE_FILE)
-            return BAD_INPUT(error, "%s is larger than 1 GiB, the limit for this input", path);
     }
     *contents = buffer_text(buffer);
-    return true;
-}
-
-static int32_t utf16_unit(Text text, size_t offset) {
-    const unsigned char *bytes = (const unsigned char *)text.data;
-    bool little_endian = bytes[0] == 0xff;
-    return bytes[offset + little_endian] << 8 | bytes[offset + !little_endian];
-}
-
-static bool convert_utf16(Arena *arena, Text *text, Error *error) {
-    Buffer *out = buffer_new(arena, error);
-    TRY(out);
-    if (text->size % 2)
-        return BAD_INPUT(error, "the UTF-16 text ends inside a character");
-    for (size_t offset = 2; offset < text->size; offset += 2) {
-        int32_t code_point = utf16_unit(*text, offset);
-        if (code_point >> 10 == 0x36 && offset + 2 < text->size &&
-            utf16_unit(*text, offset + 2) >> 10 == 0x37) {
-            offset += 2;
-            code_point =
-                0x10000 + ((code_point & 0x3ff) << 10 | (utf16_unit(*text, offset) & 0x3ff));
-        }
-        if (!utf8proc_codepoint_valid(code_point))
-            return BAD_INPUT(error, "not valid UTF-16 at byte %zu", offset);
-        utf8proc_uint8_t bytes[4];
-        buffer_append(out, bytes, (size_t)utf8proc_encode_char(code_point, bytes));
-    }
-    *text = buffer_text(out);
-    return buffer_check(out, error);
-}
-
-bool file_read_text(Arena *arena, const char *path, Text *contents, Error *error) {
-    TRY(file_read(arena, path, contents, error));
-    if (text_starts_with(*contents, "\xef\xbb\xbf"))
-        *contents = (Text){contents->data + 3, contents->size - 3};
-    else if (text_starts_with(*contents, "\xff\xfe") || text_starts_with(*contents, "\xfe\xff"))
-        return convert_utf16(arena, contents, error) || IN_CONTEXT(error, "%s", path);
     return true;
 }
 

@@ -24,7 +24,8 @@ bool folder_create(const char *path, Error *error);
 // The whole of a file or pipe, followed by a NUL.
 bool file_read(Arena *arena, const char *path, Text *contents, Error *error);
 
-// The same for a text file: drops a byte-order mark, and converts UTF-16 to UTF-8.
+// The same for a text file: drops a byte-order mark, converts UTF-16 to UTF-8, and ends lines with
+// line feeds.
 bool file_read_text(Arena *arena, const char *path, Text *contents, Error *error);
 
 typedef struct {
@@ -32,12 +33,16 @@ typedef struct {
     int descriptor;
     uint64_t size;      // when it was opened
     uint64_t identity;  // equal for two opens of one file on one host
-    const char *memory; // the contents, for a file that is compiled in
+    const char *memory; // the contents, for a file that is compiled in or was converted
 } File;
 
 // Opens a regular file for reading until the arena is released.
 bool file_open(Arena *arena, const char *path, File **file, Error *error);
 bool file_read_at(const File *file, uint64_t offset, void *bytes, size_t size, Error *error);
+
+// The same for a text file that may be large. It reads as UTF-8 with a line feed after each line,
+// but may keep a byte-order mark and carriage returns.
+bool file_open_text(Arena *arena, const char *path, File **file, Error *error);
 
 // Opens anything, with the flags of open(2). It sets neither `size` nor `identity`.
 bool file_open_with(Arena *arena, const char *path, int flags, File **file, Error *error);

@@ -59,19 +59,16 @@ void convert(ValueBuilder &builder, simdjson::dom::element element, Value &value
 } // namespace
 
 bool json_parse(Arena *arena, Text text, const Value **root, Error *error) try {
-    size_t skipped = text_starts_with(text, "\xef\xbb\xbf") ? 3 : 0;
+    if (text_starts_with(text, "\xef\xbb\xbf"))
+        text = {text.data + 3, text.size - 3};
     simdjson::dom::parser parser;
     simdjson::dom::element element;
-    simdjson::error_code code = parser.parse(text.data + skipped, text.size - skipped).get(element);
+    simdjson::error_code code = parser.parse(text.data, text.size).get(element);
     if (code == simdjson::MEMALLOC)
         throw std::bad_alloc();
-    if (code == simdjson::NUMBER_ERROR)
-        return BAD_INPUT(error, "not valid JSON: a number is malformed or needs over 64 bits");
-    if (code == simdjson::TAPE_ERROR)
-        return BAD_INPUT(error, "not valid JSON: check brackets, commas and quotes; comments, "
-                                "trailing commas and NaN are not allowed");
     if (code != simdjson::SUCCESS)
-        return BAD_INPUT(error, "not valid JSON: %s", simdjson::error_message(code));
+        return json_check_syntax(text, error) &&
+               BAD_INPUT(error, "not valid JSON: %s", simdjson::error_message(code));
     ValueBuilder builder(arena, error);
     Value *value = builder.values(1);
     convert(builder, element, *value);

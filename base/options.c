@@ -16,6 +16,10 @@ bool seed_parse(const char *label, const char *text, uint64_t *seed, Error *erro
 bool seed_from_value(const char *label, const Value *value, uint64_t *seed, Error *error) {
     if (value->kind == VALUE_STRING)
         return seed_parse(label, value->text.data, seed, error);
+    // pandas writes 42.0 in a column that has gaps. From 2^53 on, that may have lost digits.
+    if (value->kind == VALUE_REAL && value->real >= 0 && value->real < 0x1p53 &&
+        (double)(*seed = (uint64_t)value->real) == value->real)
+        return true;
     if (value->kind != VALUE_INTEGER || value->negative)
         return BAD_INPUT(error, "%s must be an integer from 0 to 2^64-1", label);
     *seed = value->magnitude;

@@ -1,4 +1,5 @@
 // toml++ behind toml_parse.
+#include <algorithm>
 #include <toml++/toml.h>
 
 #include "base/value_builder.hh"
@@ -31,9 +32,38 @@ void convert(ValueBuilder &builder, const toml::node &node, Value &value) {
     }
 }
 
+// The offset of the last byte of the comment or string that starts at `at`.
+size_t end_of_quoted(std::string_view text, size_t at) {
+    char mark = text[at];
+    if (mark == '#')
+        return MIN(text.find('\n', at), text.size()) - 1;
+    std::string triple(3, mark);
+    size_t marks = text.compare(at, 3, triple) == 0 ? 3 : 1;
+    for (at += marks; at < text.size() && text.compare(at, marks, triple, 0, marks) != 0; at++)
+        at += mark == '"' && text[at] == '\\';
+    return marks == 1 ? at : MIN(text.find_first_not_of(mark, at), text.size()) - 1;
+}
+
+// toml++ limits the depth of values but not of dotted keys, through which it then recurses.
+bool check_key_depth(std::string_view text, Error *error) {
+    const int most_parts = 16;
+    int parts = 1;
+    for (size_t at = 0; at < text.size(); at++) {
+        if (text[at] == '#' || text[at] == '"' || text[at] == '\'')
+            at = end_of_quoted(text, at);
+        else if (text[at] == '=' || text[at] == ',' || text[at] == '\n')
+            parts = 1;
+        else if (text[at] == '.' && ++parts > most_parts)
+            return BAD_INPUT(error, "not valid TOML at line %td: a key has more than %d parts",
+                             std::count(text.begin(), text.begin() + at, '\n') + 1, most_parts);
+    }
+    return true;
+}
+
 } // namespace
 
 bool toml_parse(Arena *arena, Text text, const Value **root, Error *error) try {
+    TRY(check_key_depth({text.data, text.size}, error));
     ValueBuilder builder(arena, error);
     Value *value = builder.values(1);
     convert(builder, toml::parse(std::string_view(text.data, text.size)), *value);

@@ -33,6 +33,9 @@ typedef struct Value {
 bool json_parse(Arena *arena, Text text, const Value **root, Error *error);
 bool toml_parse(Arena *arena, Text text, const Value **root, Error *error);
 
+// Fails with the line, column and cause of the first flaw. json_parse words its errors with this.
+bool json_check_syntax(Text text, Error *error);
+
 // Reads a file that holds one JSON object. Errors name the file.
 bool json_read_object(Arena *arena, const char *path, const Value **root, Error *error);
 

@@ -41,7 +41,7 @@ typedef struct {
 
 static bool lines_open(Arena *arena, const char *path, Lines *lines, Error *error) {
     *lines = (Lines){.window = buffer_new(arena, error)};
-    return lines->window && file_open(arena, path, &lines->file, error);
+    return lines->window && file_open_text(arena, path, &lines->file, error);
 }
 
 static bool lines_refill(Lines *lines, Error *error) {

@@ -55,6 +55,15 @@ static bool read_digest(const Value *value, const char *name, uint64_t *digest, 
     return true;
 }
 
+static bool stays_inside(Text path) {
+    for (const char *slash; (slash = memchr(path.data, '/', path.size));) {
+        size_t size = (size_t)(slash - path.data);
+        TRY(path_is_plain_name((Text){path.data, size}));
+        path = (Text){slash + 1, path.size - size - 1};
+    }
+    return path_is_plain_name(path);
+}
+
 static bool parse_manifest(Arena *arena, Text text, Manifest *manifest, Error *error) {
     const Value *root;
     int format = 0;
@@ -69,6 +78,9 @@ static bool parse_manifest(Arena *arena, Text text, Manifest *manifest, Error *e
         return BAD_INPUT(error, "it lists too many files");
     for (size_t i = 0; i < files->count; i++) {
         uint64_t checksum;
+        if (!stays_inside(files->items[i].key))
+            return BAD_INPUT(error, "the file '%s' lies outside the folder",
+                             files->items[i].key.data);
         TRY(read_digest(&files->items[i], "a checksum", &checksum, error));
         manifest_add_file(manifest, files->items[i].key.data, checksum);
     }

@@ -22,6 +22,7 @@ declare -A package_groups=(
         libxxhash-dev pkg-config --exists libxxhash'
     [test]='clang has_command clang
         iproute2 has_command ip
+        locales test -f /usr/share/i18n/locales/de_DE
         openssl has_command openssl
         libcmocka-dev pkg-config --exists cmocka'
     [arm64]='gcc-aarch64-linux-gnu has_command aarch64-linux-gnu-gcc

@@ -107,10 +107,11 @@ static bool find_in_folder(Arena *arena, const char *folder, const char **path, 
 static bool recognize(Documents *documents, Error *error) {
     static const struct {
         const char *start, *kind;
-    } refused[] = {{"\xff\xfe", "UTF-16 text"},
-                   {"\xfe\xff", "UTF-16 text"},
-                   {"\x1f\x8b", "gzip"},
+    } refused[] = {{"\x1f\x8b", "gzip"},
                    {"PAR1", "Parquet"},
+                   {"ARROW1", "Arrow"},
+                   {"\xff\xff\xff\xff", "Arrow"},
+                   {"PK\x03\x04", "a zip archive"},
                    {"\x28\xb5\x2f\xfd", "Zstandard"}};
     const char *path = documents->file->path;
     TRY(load_window(documents, 0, WINDOW_BYTES, error));
@@ -141,7 +142,7 @@ bool documents_digest(Documents *documents, uint64_t size, uint64_t *digest, Err
 bool documents_open(Arena *arena, const char *path, Documents *documents, Error *error) {
     File *file;
     TRY((!path_is_folder(path) || find_in_folder(arena, path, &path, error)) &&
-        file_open(arena, path, &file, error));
+        file_open_text(arena, path, &file, error));
     *documents = (Documents){.file = file};
     return (documents->window = buffer_new(arena, error)) &&
            (documents->paragraph = buffer_new(arena, error)) && recognize(documents, error);

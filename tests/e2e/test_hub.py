@@ -8,12 +8,12 @@ import ssl
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import SMOLLM
 from harness import EXACT, PROGRAM, ROOT, bits, generate, launch, refused, run, the_error
+from leftovers import wait_until
 from mock_hub import NAME, Answer, MockHub, etag
 from tiny_models import shard_name, write_model
 
@@ -86,13 +86,6 @@ def spoil_weights(hub, *faults):
             vars(answer).update(waiting.pop(0))
 
     hub.spoil = spoil
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_eight_ranks_download_once_and_then_use_the_cache(hub, env, model, cached, blob):
@@ -270,10 +263,10 @@ def test_the_lock_is_that_of_huggingface_hub(hub, env, tmp_path):
     race(hub, env, lambda: launch([sys.executable, "-c", script], env=env), tmp_path / "log")
 
 
-def test_a_slow_download_shows_progress(hub, env):
+def test_a_slow_download_shows_progress_and_is_no_stall(hub, env):
     spoil_weights(hub, {"hold": threading.Event()}, {"seconds": 3})
     env |= {"HF_HUB_DOWNLOAD_TIMEOUT": "3"}
-    done = run("generate", "--model", NAME, *WORK, env=env, ranks=2)
+    done = run("generate", "--model", NAME, *WORK, "--timeout", 2, env=env, ranks=2)
     for words in ["downloading model.safetensors", "nothing came for 3 s", "%) at "]:
         assert words in done.stderr
 

@@ -144,7 +144,7 @@ def test_every_form_of_the_data_gives_the_same_run(tmp_path):
         ("a.txt", b"fine\ncaf\xe9\n", "line 2: not valid UTF-8 at byte 4"),
         ("a.txt", b"\n \n", "holds no text"),
         ("a.txt", b"", "holds no text"),
-        ("a.txt", "wide".encode("utf-16"), "UTF-16"),
+        ("a.txt", "wide".encode("utf-16-le"), "UTF-16"),
         ("a.json.gz", b"\x1f\x8b\x08", "gzip"),
     ],
 )
