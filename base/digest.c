@@ -12,7 +12,7 @@ uint64_t digest_row(Tensor tensor, int row) {
         float *values = data;
         for (int i = 0; i < tensor.cols; i++)
             values[i] = values[i] == values[i] ? values[i] : __builtin_nanf("");
-    } else {
+    } else if (format_size(tensor.format) == 2) {
         uint16_t *values = data;
         for (int i = 0; i < tensor.cols; i++)
             values[i] = (values[i] & 0x7fff) <= 0x7f80 ? values[i] : 0x7fc0;

@@ -3,8 +3,9 @@
 
 #include <stddef.h>
 
-// FORMAT_F16 occurs only in files: kernels read it when packing weights.
-typedef enum { FORMAT_BF16, FORMAT_F32, FORMAT_F16 } Format;
+// FORMAT_F16 occurs only in files: kernels read it when packing weights. The last two are float8,
+// which only the float8 kernels and copies take.
+typedef enum { FORMAT_BF16, FORMAT_F32, FORMAT_F16, FORMAT_E4M3, FORMAT_E5M2 } Format;
 
 typedef struct {
     void *data;
@@ -33,7 +34,7 @@ static inline Range range_overlap(Range a, Range b) {
 }
 
 static inline size_t format_size(Format format) {
-    return format == FORMAT_F32 ? 4 : 2;
+    return format == FORMAT_F32 ? 4 : format >= FORMAT_E4M3 ? 1 : 2;
 }
 
 static inline size_t tensor_row_bytes(Tensor tensor) {

@@ -7,6 +7,15 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+bool text_next_item(const char **list, Text *item) {
+    if (!*list)
+        return false;
+    item->data = *list + strspn(*list, ", ");
+    item->size = strcspn(item->data, ", ");
+    *list = item->data + item->size;
+    return item->size > 0;
+}
+
 Text text_take_line(Text *text) {
     const char *end = memchr(text->data, '\n', text->size);
     Text line = {text->data, end ? (size_t)(end - text->data) : text->size};

@@ -31,6 +31,9 @@ static inline bool text_starts_with(Text text, const char *prefix) {
 // Removes the first line from `text` and returns it without its line feed.
 Text text_take_line(Text *text);
 
+// Takes the next item of a list with commas or spaces between them, which may be NULL.
+bool text_next_item(const char **list, Text *item);
+
 // Without the spaces, tabs and line ends at either end.
 Text text_trim(Text text);
 

@@ -26,6 +26,7 @@ from shapes import PRESETS
 STEPS = 3  # the first is a warm-up
 CPU_BATCH, GPU_BATCH, STATE_BATCH = (2, 512), (4, 2048), (1, 64)  # sequences, and their length
 CPU_REACH, GPU_REACH, STATE_REACH = 1.2, 0.7, 0.3
+FLOAT8_REACH = 0.02
 SHARDS = 4
 
 
@@ -88,11 +89,29 @@ def state_row(bench: Bench) -> Row:
     return Row(work, f"at most {STATE_REACH}x", measured, verdict(shard <= STATE_REACH * whole))
 
 
+def float8_rows(bench: Bench) -> Iterator[Row]:
+    def held_out_loss(*flags: str) -> float:
+        job = ["--training.steps=200", "--training.global_batch_size=4", "--validation.enable"]
+        log = bench.train("tiny", (2, 128), *job, "--validation.freq=200", *flags)
+        return figures(log, r"validate step: +\d+ +loss: +([\d.]+)")[-1]
+
+    bf16 = held_out_loss()
+    for recipe in ("tensorwise", "rowwise"):
+        flags = ["--model.converters=float8", "--float8.emulate", f"--float8.recipe_name={recipe}"]
+        loss = held_out_loss(*flags)
+        gap = loss / bf16 - 1
+        work = f"Held-out loss after 200 steps, {recipe} float8 against bf16"
+        measured = f"{gap:+.2%} ({loss:.4f} against {bf16:.4f})"
+        yield Row(work, f"within {FLOAT8_REACH:.0%}", measured, verdict(abs(gap) <= FLOAT8_REACH))
+
+
 def rows(bench: Bench, names: list[str]) -> Iterator[Row]:
     if "cpu" in names:
         yield speed_row(bench, "135M", "cpu")
     if "state" in names:
         yield state_row(bench)
+    if "float8" in names:
+        yield from float8_rows(bench)
     if "gpu" in names:
         yield from (speed_row(bench, shape, "cuda") for shape in ("135M", "1B"))
 
@@ -100,7 +119,9 @@ def rows(bench: Bench, names: list[str]) -> Iterator[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--only", nargs="+", choices=["cpu", "state", "gpu"], help="these rows")
+    choice.add_argument(
+        "--only", nargs="+", choices=["cpu", "state", "float8", "gpu"], help="these rows"
+    )
     choice.add_argument("--gpu", action="store_true", help="--only gpu, with 1 repeat by default")
     options = parse_options(parser, repeats=1 if "--gpu" in sys.argv else 3)
     # PyTorch runs in this process, so this confines both contenders alike.

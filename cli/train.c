@@ -60,6 +60,12 @@ static bool run_train(Invocation *invocation, Error *error) {
         job_prepare(invocation->arena, invocation->world, invocation->notices, &job, error));
     int first = job.step, ranks = invocation->world->size;
     TRY(run_steps(invocation, &job, error) && runtime_finish(&job.runtime, error));
+    Float8Traffic traffic = job.trainer.parameters.float8_traffic;
+    if (job.trainer.setup.float8.enabled && ranks > 1)
+        print_remark(
+            invocation,
+            "float8 weights: rank 0 gathered %zu bytes, and %d collectives gave their scales",
+            traffic.gathered_bytes, traffic.scale_collectives);
     buffer_printf(verdict, ranks > 1 ? "%d ranks agreed on" : "%d rank trained", ranks);
     buffer_printf(verdict, " %d step%s", job.step - first, job.step - first == 1 ? "" : "s");
     runtime_write_mode(&job.runtime, verdict);

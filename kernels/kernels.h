@@ -8,6 +8,7 @@
 #pragma once
 
 #include "device/device.h"
+#include "kernels/float8.h"
 #include "kernels/gradients.h"
 #include "kernels/sampling.h"
 #include "kernels/tensor_core.h"
@@ -187,15 +188,17 @@ struct Kernels {
     // adam_update on `count` elements.
     void (*adam)(const Kernels *k, float *weights, float *means, float *mean_squares,
                  const float *gradients, size_t count, AdamStep step);
-};
 
-// The same table and workspace with another rule, as for one float8 product. The rows of a result
-// come from matmul's `x` and weight_gradient's `gradient`. Only a CPU's tables follow such rules.
-static inline Kernels kernels_following(const Kernels *k, DotRule rule) {
-    Kernels copy = *k;
-    copy.limits.dot = rule;
-    return copy;
-}
+    // For each span of `source` (f32 or bf16), the largest magnitude_rank, as a float's bits.
+    void (*largest_magnitudes)(const Kernels *k, float *largest, Tensor source, ScaleSpan span);
+
+    // Fills out.values from `source` or its transpose, by the scales that out.largest gives.
+    void (*cast_float8)(const Kernels *k, Float8Tensor out, Tensor source, bool transposed);
+
+    // out[r][n] = float8_dot of x[r] and weight[n], whatever limits.dot is.
+    void (*matmul_float8)(const Kernels *k, Tensor out, Float8Tensor x, Float8Tensor weight,
+                          int chain);
+};
 
 typedef enum { ISA_AUTO, ISA_SCALAR, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16, ISA_NEON } Isa;
 

@@ -15,13 +15,14 @@ bool layer_activations_create(Arena *arena, const Model *model, LayerActivations
     return activation_create(arena, model, FORMAT_F32, hidden, &layer->input, error) &&
            activation_create(arena, model, operand, hidden, &layer->attention_normed, error) &&
            activation_create(arena, model, operand, queries, &layer->queries, error) &&
-           activation_create(arena, model, operand, weights->output.cols, &layer->attended,
+           activation_create(arena, model, operand, weights->output.matrix.cols, &layer->attended,
                              error) &&
            activation_create(arena, model, FORMAT_F32, hidden, &layer->middle, error) &&
            activation_create(arena, model, operand, hidden, &layer->mlp_normed, error) &&
-           activation_create(arena, model, FORMAT_F32, weights->gate_up.rows, &layer->gate_up,
-                             error) &&
-           activation_create(arena, model, operand, weights->down.cols, &layer->activated, error);
+           activation_create(arena, model, FORMAT_F32, weights->gate_up.matrix.rows,
+                             &layer->gate_up, error) &&
+           activation_create(arena, model, operand, weights->down.matrix.cols, &layer->activated,
+                             error);
 }
 
 bool activations_create(Arena *arena, const Model *model, Activations *activations, Error *error) {
@@ -29,8 +30,11 @@ bool activations_create(Arena *arena, const Model *model, Activations *activatio
     Format operand = model->setup.format;
     TRY(ALLOC(arena, activations->layers, model->config.layers, error) &&
         layer_activations_create(arena, model, activations->layers, error) &&
-        activation_create(arena, model, FORMAT_F32, model->layers->qkv.rows, &activations->qkv,
-                          error));
+        activation_create(arena, model, FORMAT_F32, model->layers->qkv.matrix.rows,
+                          &activations->qkv, error));
+    TRY(!model->setup.float8.enabled ||
+        float8_space_create(arena, model->kernels.device, model->setup.rows, model_widest(model),
+                            &activations->cast_input, error));
     for (int layer = 1; layer < model->config.layers; layer++)
         activations->layers[layer] = activations->layers[0];
     return activation_create(arena, model, FORMAT_F32, shape.hidden, &activations->branch, error) &&

@@ -60,38 +60,38 @@ static Tensor input_share(const Stage *stage, Tensor inputs, Split split) {
                                             : model_own_columns(stage->model, inputs, split);
 }
 
-static void add_bias(const Stage *stage, Tensor out, float *bias) {
-    if (bias)
-        stage->k->add(stage->k, out, out, (Tensor){bias, FORMAT_F32, out.rows, out.cols, 0});
+static void multiply(const Stage *stage, Tensor out, Tensor inputs, const Linear *weights) {
+    linear_multiply(stage->k, stage->model->setup.float8, out, inputs, weights,
+                    stage->activations->cast_input);
 }
 
-static void linear(const Stage *stage, Tensor out, Tensor inputs, Matrix weight, float *bias) {
-    stage->k->matmul(stage->k, out, inputs, weight);
-    add_bias(stage, out, bias);
+static void linear(const Stage *stage, Tensor out, Tensor inputs, const Linear *weights) {
+    multiply(stage, out, inputs, weights);
+    linear_add_bias(stage->k, out, weights);
 }
 
 // Each rank computes its own outputs from all the inputs, and then they trade results.
 static bool multiply_and_gather(const Stage *stage, const char *module, Tensor out, Tensor inputs,
-                                Matrix weight, float *bias, const Split *outputs) {
+                                const Linear *weights, const Split *outputs) {
     Tensor mine = model_own_columns(stage->model, out, *outputs);
-    linear(stage, mine, inputs, weight, bias);
+    linear(stage, mine, inputs, weights);
     return observe(stage, module, mine, outputs) &&
            group_gather_columns(stage->model->setup.group, out, *outputs, stage->error);
 }
 
 // Fills `branch` on every rank from inputs of which each rank has made its share.
 static bool project(const Stage *stage, const char *module, Tensor inputs, Split split,
-                    Matrix weight, float *bias) {
+                    const Linear *weights) {
     const Model *model = stage->model;
     Tensor branch = live(stage, stage->activations->branch);
     if (model->setup.split_inputs) {
-        linear(stage, branch, inputs, weight, NULL);
+        multiply(stage, branch, inputs, weights);
         TRY(group_all_reduce(model->setup.group, branch, stage->error));
-        add_bias(stage, branch, bias);
+        linear_add_bias(stage->k, branch, weights);
         return observe(stage, module, branch, NULL);
     }
     return group_gather_columns(model->setup.group, inputs, split, stage->error) &&
-           multiply_and_gather(stage, module, branch, inputs, weight, bias, &model->plan.hidden);
+           multiply_and_gather(stage, module, branch, inputs, weights, &model->plan.hidden);
 }
 
 static void add_norm(const Stage *stage, Tensor normed, Tensor sum, Tensor residual,
@@ -141,7 +141,7 @@ static bool make_heads(const Stage *stage, Heads heads) {
            queries = tensor_cols(qkv, 0, layer->queries.cols);
     Tensor keys = tensor_cols(qkv, queries.cols, range_size(plan->kv_rows));
     Tensor values = tensor_cols(qkv, queries.cols + keys.cols, keys.cols);
-    linear(stage, qkv, live(stage, layer->attention_normed), weights->qkv, weights->qkv_bias);
+    linear(stage, qkv, live(stage, layer->attention_normed), &weights->qkv);
     TRY(observe(stage, ".self_attn.q_proj", queries, &plan->queries) &&
         observe(stage, ".self_attn.k_proj", keys, &plan->keys) &&
         observe(stage, ".self_attn.v_proj", values, &plan->keys));
@@ -185,13 +185,13 @@ static bool feed_forward(const Stage *stage) {
     Tensor gate_up = live(stage, layer->gate_up), activated = live(stage, layer->activated);
     Tensor gate = tensor_cols(gate_up, 0, gate_up.cols / 2);
     Tensor up = tensor_cols(gate_up, gate.cols, gate.cols);
-    linear(stage, gate_up, live(stage, layer->mlp_normed), weights->gate_up, weights->gate_up_bias);
+    linear(stage, gate_up, live(stage, layer->mlp_normed), &weights->gate_up);
     TRY(observe(stage, ".mlp.gate_proj", gate, ffn) && observe(stage, ".mlp.up_proj", up, ffn));
     stage->k->swiglu(stage->k, input_share(stage, activated, *ffn), gate, up);
     if (stage->recomputing)
         return group_gather_columns(stage->model->setup.group, activated, *ffn, stage->error);
     return observe(stage, ".mlp.act_fn", input_share(stage, activated, *ffn), ffn) &&
-           project(stage, ".mlp.down_proj", activated, *ffn, weights->down, weights->down_bias);
+           project(stage, ".mlp.down_proj", activated, *ffn, &weights->down);
 }
 
 static bool run_layer(Stage *stage) {
@@ -208,8 +208,7 @@ static bool run_layer(Stage *stage) {
         stage->k->select_rows(stage->k, attended, layer->attended, pass->outputs);
         stage->k->select_rows(stage->k, residual, layer->input, pass->outputs);
     }
-    TRY(project(stage, ".self_attn.o_proj", attended, model->plan.queries, weights->output,
-                weights->output_bias));
+    TRY(project(stage, ".self_attn.o_proj", attended, model->plan.queries, &weights->output));
     add_norm(stage, layer->mlp_normed, layer->middle, residual, weights->mlp_norm);
     return observe(stage, ".post_attention_layernorm", live(stage, layer->mlp_normed), NULL) &&
            feed_forward(stage);
@@ -252,5 +251,5 @@ bool forward_logits(const Model *model, const Pass *pass, const Activations *act
     narrow_to_outputs(&stage, outputs);
     return multiply_and_gather(&stage, "lm_head", live(&stage, activations->logits),
                                tensor_rows(activations->normed, outputs.begin, stage.rows),
-                               model->head, NULL, &model->plan.vocabulary);
+                               &model->head, &model->plan.vocabulary);
 }

@@ -22,12 +22,13 @@ typedef struct {
 
 typedef struct {
     LayerActivations *layers;
-    Tensor qkv;           // f32: this rank's heads
-    Tensor branch;        // f32: what attention or the MLP adds to the residual stream
-    Tensor kept_attended; // operand: the last layer's, for the output rows alone
-    Tensor residual;      // f32: the final residual of each output row
-    Tensor normed;        // operand: the same after the final norm
-    Tensor logits;        // f32: setup.logit_rows rows
+    Tensor qkv;             // f32: this rank's heads
+    Tensor branch;          // f32: what attention or the MLP adds to the residual stream
+    Tensor kept_attended;   // operand: the last layer's, for the output rows alone
+    Tensor residual;        // f32: the final residual of each output row
+    Tensor normed;          // operand: the same after the final norm
+    Tensor logits;          // f32: setup.logit_rows rows
+    Float8Space cast_input; // if the model has float8 layers
 } Activations;
 
 typedef struct {

@@ -15,6 +15,9 @@ enum { LARGEST_SIZE = 1 << 24, MOST_STEPS = INT_MAX - 1 };
 
 #define AT(field) offsetof(JobConfig, field)
 
+#define FLOAT8(key, ...)                                                                           \
+    { "quantize.linear.float8." key, __VA_ARGS__, .aliases = "float8." key }
+
 // clang-format off
 const Option job_option_table[] = {
     {"job.config_file", OPTION_STRING, AT(config_file), "FILE", "TOML; flags override it"},
@@ -29,6 +32,20 @@ const Option job_option_table[] = {
      "tiny, debugmodel, 135M, 1B, 8B, 70B or a config.json"},
     {"model.hf_assets_path", OPTION_STRING, AT(assets_path), "PATH", "the tokenizer",
      .aliases = "model.tokenizer_path"},
+
+    {"model.converters", OPTION_STRING, AT(float8.converters), "float8", "train linear layers in float8"},
+    {"float8.enable_float8_linear", OPTION_FLAG, AT(float8.plan.enabled)},
+    FLOAT8("recipe_name", OPTION_CHOICE, AT(float8.plan.recipe), NULL, "what shares a scale",
+           .choices = float8_recipe_names),
+    FLOAT8("filter_fqns", OPTION_STRING, AT(float8.plan.filter), "A,B",
+           "layers with one of these in their name stay bf16"),
+    FLOAT8("emulate", OPTION_FLAG, AT(float8.emulates), NULL, "compute Hopper's float8 products in software"),
+    FLOAT8("enable_fsdp_float8_all_gather", OPTION_FLAG, AT(float8.gathers), NULL,
+           "weights travel as one byte"),
+    FLOAT8("precompute_float8_dynamic_scale_for_fsdp", OPTION_FLAG, AT(float8.precomputes), NULL,
+           "one collective gives all weights' scales"),
+    FLOAT8("force_recompute_fp8_weight_in_bwd", OPTION_FLAG, AT(float8.recomputes), NULL,
+           "cast a layer's weights for each use, and keep none"),
 
     {"optimizer.name", OPTION_CHOICE, AT(optimizer.kind), NULL, "the update rule",
      .choices = optimizer_names},

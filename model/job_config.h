@@ -1,6 +1,7 @@
 // A training job's settings, under torchtitan's names in TOML and on the command line.
 #pragma once
 
+#include "model/float8.h"
 #include "parallel/mesh.h"
 #include "parallel/runtime.h"
 
@@ -41,6 +42,12 @@ typedef struct {
 } CheckpointSettings;
 
 typedef struct {
+    const char *converters;
+    Float8Plan plan; // `enabled` is the old key, which a converter implies
+    bool emulates, gathers, precomputes, recomputes;
+} Float8Settings;
+
+typedef struct {
     const char *config_file, *dump_folder, *description;
     bool print_config, dry_run;
     int log_interval;
@@ -55,6 +62,7 @@ typedef struct {
     int reshard;   // a ReshardMode
     int recompute; // a RecomputeMode
     const char *recompute_option;
+    Float8Settings float8;
     CheckpointSettings checkpoint;
     RuntimeOptions runtime;
     OptionList foreign; // torchtitan's keys that lockstep lacks

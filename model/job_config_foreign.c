@@ -13,15 +13,11 @@
 #define ONLY(key, other_names, ...)                                                                \
     FOREIGN(key, "X", ((const char *const[]){__VA_ARGS__, NULL}), other_names)
 #define ONLY_OFF(key) FOREIGN(key, NULL, ((const char *const[]){"false", NULL}), NULL)
-// These do nothing without a float8 converter, which is refused.
-#define FLOAT8(key, placeholder)                                                                   \
-    FOREIGN("quantize.linear.float8." key, placeholder, NULL, "float8." key)
 
 // clang-format off
 const Option foreign_option_table[] = {
     ONLY("model.name", NULL, "llama3", "llama"),
     ONLY("model.norm_type", NULL, "rmsnorm", "fused_rmsnorm", "compiled_rmsnorm"),
-    ONLY("model.converters", NULL, ""),
     ONLY("training.dtype", NULL, "float32"),
     ONLY("training.mixed_precision_reduce", NULL, "float32"),
     ONLY("parallelism.pipeline_parallel_degree", "experimental.pipeline_parallel_degree", "1"),
@@ -30,7 +26,9 @@ const Option foreign_option_table[] = {
     ONLY("parallelism.expert_tensor_parallel_degree", NULL, "1"),
     ONLY("checkpoint.interval_type", NULL, "steps"),
     ONLY("experimental.custom_import", "experimental.custom_args_module", ""),
-    ONLY_OFF("float8.enable_float8_linear"),
+    ONLY("float8.scaling_type_input", NULL, "dynamic"),
+    ONLY("float8.scaling_type_weight", NULL, "dynamic"),
+    ONLY("float8.scaling_type_grad_output", NULL, "dynamic"),
     ONLY_OFF("fault_tolerance.enable"),
 
     FLAG("job.use_for_integration_test"),
@@ -76,12 +74,6 @@ const Option foreign_option_table[] = {
     VALUE("activation_checkpoint.memory_budget"),
     VALUE("activation_checkpoint.per_op_sac_force_recompute_mm_shapes_by_fqns"),
     FLAG("activation_checkpoint.early_stop"),
-    FLOAT8("enable_fsdp_float8_all_gather", NULL),
-    FLOAT8("precompute_float8_dynamic_scale_for_fsdp", NULL),
-    FLOAT8("force_recompute_fp8_weight_in_bwd", NULL),
-    FLOAT8("emulate", NULL),
-    FLOAT8("recipe_name", "X"),
-    FLOAT8("filter_fqns", "X"),
     VALUE("comm.init_timeout_seconds"),
     VALUE("comm.train_timeout_seconds"),
     VALUE("comm.trace_buf_size"),

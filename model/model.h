@@ -2,18 +2,16 @@
 #pragma once
 
 #include "device/slab.h"
-#include "model/weight_list.h"
+#include "model/linear.h"
 #include "parallel/group.h"
 
 typedef struct {
     float *attention_norm, *mlp_norm;
-    Matrix qkv; // this rank's query, key and value rows, in that order
-    Matrix output;
-    Matrix gate_up; // the same for gate and up
-    Matrix down;
-    // NULL where the family has none. A bias has the rows of its matrix.
-    float *qkv_bias, *output_bias, *gate_up_bias, *down_bias;
-    float *query_norm, *key_norm;
+    Linear qkv; // this rank's query, key and value rows, in that order
+    Linear output;
+    Linear gate_up; // the same for gate and up
+    Linear down;
+    float *query_norm, *key_norm; // NULL if the family has none
 } LayerWeights;
 
 typedef struct {
@@ -26,6 +24,7 @@ typedef struct {
     // Otherwise every matrix is split by output, and no rank adds another's partial sums.
     bool split_inputs;
     bool training;
+    Float8Plan float8;    // in training only
     bool streams_layers;  // all layers' matrices share one place, which is filled before each use
     int rows, logit_rows; // the most in one pass, and in one call of forward_logits
     int context;          // the most positions that a sequence will have
@@ -38,7 +37,8 @@ typedef struct {
     Kernels kernels;
     size_t weight_bytes;
 
-    Matrix embedding, head; // split by token
+    Matrix embedding; // split by token, like the head
+    Linear head;
     LayerWeights *layers;
     float *final_norm;
     float *rotations;
@@ -57,6 +57,8 @@ typedef struct {
     float *vector; // for a vector; otherwise:
     Matrix matrix;
     int first_row;
+    bool converted; // products use `cast`, and only a tied embedding still needs `matrix`
+    Float8Tensor cast;
 } WeightSlot;
 
 WeightSlot model_slot(const Model *model, const WeightSpec *spec);
@@ -64,6 +66,9 @@ WeightSlot model_slot(const Model *model, const WeightSpec *spec);
 static inline Tensor slot_vector(WeightSlot slot) {
     return tensor_dense(slot.vector, FORMAT_F32, range_size(slot.rows), range_size(slot.cols));
 }
+
+// Deals out `memory` to the weights, and returns the bytes. With NULL it only counts.
+size_t model_lay_out_weights(Model *model, void *memory);
 
 Matrix model_take_matrix(const Model *model, Slab *slab, int rows, int cols);
 
@@ -76,6 +81,9 @@ Heads model_heads(const Model *model, int layer);
 
 // The most columns that any tensor between two operations has, logits aside.
 int model_widest(const Model *model);
+
+// The same among the inputs and outputs of float8 layers.
+int model_widest_cast(const Model *model);
 
 // Room for the whole output of any operation, logits included.
 size_t model_largest_output_bytes(const Model *model);

@@ -18,6 +18,7 @@ bool mesh_open(Arena *arena, Group *everyone, Degrees degrees, Mesh *mesh, Error
     int data = degrees.replicas * degrees.shards;
     TRY(group_split(arena, everyone, 1, degrees.tensor, &mesh->tensor, error) &&
         group_split(arena, everyone, degrees.tensor, data, &mesh->data, error));
+    mesh->everyone = everyone;
     mesh->shards = mesh->replicas = mesh->data;
     return (degrees.shards == data ||
             group_split(arena, everyone, degrees.tensor, degrees.shards, &mesh->shards, error)) &&

@@ -8,6 +8,7 @@ typedef struct {
 } Degrees;
 
 typedef struct {
+    Group *everyone;
     Group *tensor;   // the ranks that share a microbatch
     Group *data;     // those that hold the same rows of each weight: replicas x shards
     Group *shards;   // within `data`, one replica

@@ -1,7 +1,7 @@
 target_sources(lockstep_core PRIVATE
   backward.c checkpoint_folder.c checkpoint_state.c corpus.c data.c documents.c job_checkpoints.c
-  job_inputs.c job_prepare.c job_settings.c job_step.c metrics.c optimizer.c parameter_traffic.c
-  parameters.c recorder.c state_rows.c trainer.c trainer_create.c)
+  job_float8.c job_inputs.c job_prepare.c job_settings.c job_step.c metrics.c optimizer.c parameter_traffic.c
+  parameters.c parameter_scales.c recorder.c state_rows.c trainer.c trainer_create.c)
 target_link_libraries(lockstep_core PUBLIC Threads::Threads)
 embed_file(lockstep_core corpus_grammar assets/stories.txt)
 

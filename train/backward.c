@@ -66,16 +66,48 @@ static bool finish_weight(const Backward *b, WeightKind kind) {
            (!round.on_gradient || round.on_gradient(round.context, parameter(b, kind), b->error));
 }
 
-static bool rows_backward(const Backward *b, WeightKind kind, Tensor gradient, Tensor x) {
-    Range rows = parameter(b, kind)->slot.rows;
+static Float8Tensor cast(const Backward *b, Float8Product product, Float8Operand operand,
+                         Tensor whole, Range columns) {
+    return float8_cast_activation(b->k, b->model->setup.float8, product, operand, whole, columns,
+                                  operand == OF_INPUT ? b->trainer->activations.cast_input
+                                                      : b->g.cast_gradient);
+}
+
+// This rank's columns of the gradient of a matrix's input, from that of its whole output.
+static void input_gradient(const Backward *b, WeightKind kind, Tensor out, Tensor gradient) {
+    const Parameter *p = parameter(b, kind);
+    if (p->slot.converted)
+        b->k->matmul_float8(
+            b->k, out,
+            cast(b, FOR_INPUT_GRADIENT, OF_GRADIENT, gradient, (Range){0, gradient.cols}),
+            p->cast_transposed, DOT_BLOCK);
+    else
+        b->k->matmul(b->k, out, gradient, p->transposed);
+}
+
+// This rank's rows of a weight's gradient. A converted weight's tokens come all at once.
+static void weight_gradient(const Backward *b, WeightKind kind, Tensor gradient, Tensor x,
+                            bool resume) {
+    const Parameter *p = parameter(b, kind);
     Tensor out = contribution(b, kind);
+    if (p->slot.converted && b->model->setup.float8.recipe != RECIPE_ROWWISE_WITH_GW_HP) {
+        Float8Tensor columns = cast(b, FOR_WEIGHT_GRADIENT, OF_GRADIENT, gradient, p->slot.rows);
+        b->k->matmul_float8(b->k, out, columns,
+                            cast(b, FOR_WEIGHT_GRADIENT, OF_INPUT, x, (Range){0, x.cols}),
+                            DOT_BLOCK);
+        return;
+    }
     // Ranks that share a KV head must get the same gradient, and cuBLAS's bits follow the shape.
     bool by_head = kind >= WEIGHT_KEY && kind <= WEIGHT_VALUE_BIAS &&
                    !b->model->setup.exact_kernels &&
                    b->model->config.shape.kv_heads % b->model->setup.group->size != 0;
     for (int row = 0, step = by_head ? b->plan->heads.size : out.rows; row < out.rows; row += step)
         b->k->weight_gradient(b->k, tensor_rows(out, row, step),
-                              tensor_cols(gradient, rows.begin + row, step), live(b, x), false);
+                              tensor_cols(gradient, p->slot.rows.begin + row, step), x, resume);
+}
+
+static bool rows_backward(const Backward *b, WeightKind kind, Tensor gradient, Tensor x) {
+    weight_gradient(b, kind, gradient, live(b, x), false);
     return finish_weight(b, kind);
 }
 
@@ -91,7 +123,7 @@ static bool weight_backward(const Backward *b, WeightKind kind, Tensor gradient,
 static bool branch_backward(const Backward *b, WeightKind kind, bool first, Tensor gradient,
                             Tensor x) {
     Tensor sum = own_columns(b, b->g.normed, b->plan->hidden);
-    b->k->matmul(b->k, first ? sum : b->g.normed_term, gradient, parameter(b, kind)->transposed);
+    input_gradient(b, kind, first ? sum : b->g.normed_term, gradient);
     if (!first)
         b->k->add(b->k, sum, sum, b->g.normed_term);
     return weight_backward(b, kind, gradient, x);
@@ -115,11 +147,11 @@ static bool head_backward(Backward *b) {
         TRY(trainer_score_rows(trainer, (Range){first, first + rows}, b->round.loss_scale,
                                b->error) &&
             observe(b, "lm_head", gradient, NULL));
-        b->k->weight_gradient(b->k, contribution(b, WEIGHT_HEAD),
-                              own_columns(b, gradient, b->plan->vocabulary),
-                              tensor_rows(activations->normed, first, rows), first > 0);
-        b->k->matmul(b->k, own_columns(b, tensor_rows(b->g.normed, first, rows), b->plan->hidden),
-                     gradient, parameter(b, WEIGHT_HEAD)->transposed);
+        weight_gradient(b, WEIGHT_HEAD, gradient, tensor_rows(activations->normed, first, rows),
+                        first > 0);
+        input_gradient(b, WEIGHT_HEAD,
+                       own_columns(b, tensor_rows(b->g.normed, first, rows), b->plan->hidden),
+                       gradient);
     }
     b->first_row = 0;
     return (b->model->config.tied || finish_weight(b, WEIGHT_HEAD)) &&
@@ -133,7 +165,7 @@ static bool mlp_backward(const Backward *b, const LayerActivations *layer) {
     Tensor gate_up = live(b, layer->gate_up);
     int width = gate_up.cols / 2;
     TRY(observe(b, ".mlp.down_proj", g->rounded, NULL));
-    b->k->matmul(b->k, g->activated, g->rounded, parameter(b, WEIGHT_DOWN)->transposed);
+    input_gradient(b, WEIGHT_DOWN, g->activated, g->rounded);
     TRY(observe(b, ".mlp.act_fn", g->activated, ffn) &&
         weight_backward(b, WEIGHT_DOWN, g->rounded, layer->activated));
     b->k->swiglu_backward(b->k, own_columns(b, g->gate, *ffn), own_columns(b, g->up, *ffn),
@@ -236,7 +268,7 @@ static bool heads_backward(const Backward *b, const LayerActivations *layer) {
 static bool attention_backward(const Backward *b, const LayerActivations *layer) {
     const Gradients *g = &b->g;
     TRY(observe(b, ".self_attn.o_proj", g->rounded, NULL));
-    b->k->matmul(b->k, g->attended, g->rounded, parameter(b, WEIGHT_OUTPUT)->transposed);
+    input_gradient(b, WEIGHT_OUTPUT, g->attended, g->rounded);
     return observe(b, ".self_attn.attention", g->attended, &b->plan->queries) &&
            weight_backward(b, WEIGHT_OUTPUT, g->rounded, layer->attended) &&
            heads_backward(b, layer) &&

@@ -44,6 +44,11 @@ bool job_check_config(const JobConfig *config, Error *error);
 bool job_fetch_inputs(Arena *arena, World *world, const JobConfig *config, Notices notices,
                       Error *error);
 
+// The same for float8, which also gives the plan; and the checks that need the model and the
+// device.
+bool job_check_float8(const JobConfig *config, Float8Plan *plan, Error *error);
+bool job_start_float8(const Job *job, Float8Plan plan, Notices notices, Error *error);
+
 // Finds the model, the tokenizer and the data. It uses no other rank.
 bool job_find_inputs(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,
                      Error *error);

@@ -49,6 +49,7 @@ bool job_prepare(Arena *arena, World *world, Notices notices, Job *job, Error *e
                       (int64_t)shape.hidden * shape.ffn * 3 < SMALL_LAYER, notices, runtime,
                       error) &&
         job_agree_on_settings(job, world, error) &&
+        world_settle(world, job_start_float8(job, setup.float8, notices, error), error) &&
         source_agree(world, source, runtime->determinism.seed, error) &&
         agree_on_draws(job, error) &&
         trainer_create(arena, runtime, &source->config, setup, &job->trainer, error) &&

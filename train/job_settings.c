@@ -27,16 +27,14 @@ static bool check_checkpoint_settings(const CheckpointSettings *settings, Error 
     if (settings->create_seed && settings->load_only)
         return BAD_INPUT(error,
                          "checkpoint.create_seed_checkpoint cannot go with checkpoint.load_only");
-    for (const char *rest = settings->excluded; rest && *rest; rest += strspn(rest, ", ")) {
-        Text part = {rest, strcspn(rest, ", ")};
+    const char *rest = settings->excluded;
+    for (Text part; text_next_item(&rest, &part);)
         if (!text_is(part, "optimizer") && !text_is(part, "dataloader") &&
             !text_is(part, "lr_scheduler"))
             return BAD_INPUT(error,
                              "checkpoint.exclude_from_loading takes optimizer, dataloader and "
                              "lr_scheduler, not '%.*s'",
                              (int)part.size, part.data);
-        rest += part.size;
-    }
     return true;
 }
 
@@ -50,7 +48,9 @@ bool job_check_config(const JobConfig *config, Error *error) {
                          config->global_batch, local);
     if (config->validates && config->validation_steps == 0)
         return BAD_INPUT(error, "validation.steps must be positive, or -1 for all the data");
-    return check_checkpoint_settings(&config->checkpoint, error) &&
+    Float8Plan float8;
+    return job_check_float8(config, &float8, error) &&
+           check_checkpoint_settings(&config->checkpoint, error) &&
            read_recompute_interval(config, &every, error);
 }
 
@@ -87,13 +87,22 @@ static bool count_microbatches(Job *job, Notices notices, Error *error) {
 bool job_plan(Job *job, int ranks, Notices notices, TrainerSetup *setup, Error *error) {
     JobConfig *config = &job->config;
     TRY(degrees_resolve(&config->degrees, ranks, error) && count_microbatches(job, notices, error));
+    Float8Plan float8;
+    TRY(job_check_float8(config, &float8, error));
+    if (float8.enabled)
+        snprintf(strchr(job->shape, 0), sizeof job->shape - strlen(job->shape), " and %s float8",
+                 float8_recipe_names[float8.recipe]);
     DataSettings validation = config->validates ? config->validation_data : (DataSettings){0};
     *setup = (TrainerSetup){
         .degrees = config->degrees,
         .parameters = {.trains = true,
                        .keeps_gradients = !config->optimizer.early_step,
-                       .accumulates = job->microbatches > 1 || ranks > config->degrees.tensor},
-        .streams_layers = config->degrees.shards > 1 && config->reshard != RESHARD_NEVER,
+                       .accumulates = job->microbatches > 1 || ranks > config->degrees.tensor,
+                       .gathers_float8 = config->float8.gathers,
+                       .shares_scales_at_once = config->float8.precomputes},
+        .float8 = float8,
+        .streams_layers = (config->degrees.shards > 1 && config->reshard != RESHARD_NEVER) ||
+                          (float8.enabled && config->float8.recomputes),
         .training = {config->data.local_batch, config->data.length},
         .validation = {validation.local_batch, validation.length},
         .records = recorder_sink(&job->recorder),
@@ -110,7 +119,11 @@ bool job_agree_on_settings(const Job *job, World *world, Error *error) {
             agree_on(world, error, option->name, "%s", *value ? value : "unset"));
     }
     const JobInputs *inputs = &job->inputs;
-    return agree_on(world, error, "activation_checkpoint.selective_ac_option", "%s",
+    Float8Plan float8;
+    TRY(job_check_float8(&job->config, &float8, error));
+    return agree_on(world, error, "model.converters", "%s", float8.enabled ? "float8" : "unset") &&
+           agree_on(world, error, "float8.filter_fqns", "%s", float8.filter ? float8.filter : "") &&
+           agree_on(world, error, "activation_checkpoint.selective_ac_option", "%s",
                     job->config.recompute_option) &&
            agree_on(world, error, "checkpoint.exclude_from_loading", "%s",
                     job->config.checkpoint.excluded ? job->config.checkpoint.excluded : "unset") &&

@@ -18,7 +18,15 @@ bool parameter_is_token_table(const Parameter *parameter) {
     return parameter->spec.kind == WEIGHT_EMBEDDING || parameter->spec.kind == WEIGHT_HEAD;
 }
 
+bool parameter_is_streamed(const Parameters *parameters, const Parameter *p) {
+    return parameters->model->setup.streams_layers && !p->spec.is_vector &&
+           !parameter_is_token_table(p);
+}
+
 Format parameter_operand_format(const Parameters *parameters, const Parameter *parameter) {
+    if (parameters->setup.gathers_float8 && parameter->slot.converted &&
+        parameter->spec.kind != WEIGHT_EMBEDDING) // whose lookup needs bf16
+        return FORMAT_E4M3;
     return parameter->spec.is_vector ? FORMAT_F32 : parameters->model->setup.format;
 }
 
@@ -77,15 +85,31 @@ static void find_largest(const Parameters *parameters, bool whole_slot, size_t l
     }
 }
 
-static Matrix take_transposed(const Parameters *parameters, Slab *slab, WeightSpec spec) {
+static void take_transposed(const Parameters *parameters, Slab *slab, Parameter *p) {
     const Model *model = parameters->model;
+    WeightSpec spec = p->spec;
     if (spec.is_vector || (spec.kind == WEIGHT_EMBEDDING && !model->config.tied))
-        return (Matrix){0};
-    if (model->setup.streams_layers && spec.layer > 0 && spec.kind != WEIGHT_HEAD)
-        return parameter_of(parameters, spec.kind, 0)->transposed;
-    return model_take_matrix(
-        model, slab, range_size(model_part(model, parameter_column_split(model, spec.kind))),
-        spec.rows);
+        return;
+    bool streamed = parameter_is_streamed(parameters, p);
+    if (streamed && spec.layer > 0) {
+        const Parameter *first = parameter_of(parameters, spec.kind, 0);
+        p->transposed = first->transposed;
+        p->cast_transposed = first->cast_transposed;
+        return;
+    }
+    int rows = range_size(model_part(model, parameter_column_split(model, spec.kind)));
+    p->cast_transposed =
+        float8_describe(model->setup.float8, FOR_INPUT_GRADIENT, OF_WEIGHT, rows, spec.rows);
+    if (p->slot.converted || (streamed && model->setup.float8.enabled))
+        float8_take(slab, &p->cast_transposed, p->cast_transposed.per_row ? rows : 1);
+    if (!p->slot.converted || streamed)
+        p->transposed = model_take_matrix(model, slab, rows, spec.rows);
+}
+
+// The most magnitudes that a rank shares at a time.
+static size_t shared_magnitudes(const Parameters *parameters) {
+    const Model *model = parameters->model;
+    return model->setup.float8.enabled ? MAX(parameters->count, model_widest(model)) : 0;
 }
 
 static size_t lay_out_lasting(Parameters *parameters, void *memory) {
@@ -108,7 +132,7 @@ static size_t lay_out_lasting(Parameters *parameters, void *memory) {
                           ? slab_tensor(&slab, FORMAT_F32, rows, cols)
                           : tensor_dense(shared_gradients[parameter_is_token_table(p)], FORMAT_F32,
                                          rows, cols);
-        p->transposed = take_transposed(parameters, &slab, p->spec);
+        take_transposed(parameters, &slab, p);
         if (mesh->replicas->size > 1)
             p->operands = slab_tensor(
                 &slab, parameter_operand_format(parameters, p),
@@ -119,6 +143,10 @@ static size_t lay_out_lasting(Parameters *parameters, void *memory) {
     for (int i = 0; i < 2; i++)
         parameters->contributions[i] =
             slab_take(&slab, setup.accumulates ? largest[i] * sizeof(float) : 0);
+    size_t magnitude_bytes = shared_magnitudes(parameters) * sizeof(float);
+    parameters->largest = slab_take(&slab, magnitude_bytes);
+    parameters->largest_by_column = slab_take(&slab, magnitude_bytes);
+    parameters->by_rank = slab_take(&slab, magnitude_bytes * mesh->everyone->size);
     return slab.used;
 }
 
@@ -126,7 +154,10 @@ static bool reserve_traffic(Arena *arena, Parameters *parameters, Error *error) 
     const Model *model = parameters->model;
     const Mesh *mesh = &parameters->mesh;
     int peers = MAX(mesh->tensor->size, mesh->data->size);
+    size_t magnitude_bytes = shared_magnitudes(parameters) * sizeof(float) * mesh->everyone->size;
     return ALLOC(arena, parameters->sent, peers, error) &&
+           group_reserve(arena, mesh->everyone, magnitude_bytes, error) &&
+           group_reserve(arena, mesh->tensor, magnitude_bytes, error) &&
            ALLOC(arena, parameters->received, peers, error) &&
            group_reserve_exchange(arena, mesh->tensor, parameters_block_bytes(model, mesh->tensor),
                                   error) &&

@@ -18,13 +18,22 @@ typedef struct {
     Tensor state[STATE_KINDS], gradient; // f32: the updated rows
     Tensor operands;                     // with replicas: the shard's rows, as the model reads them
     Matrix transposed;                   // this rank's columns, for the input's gradient
+    Float8Tensor cast_transposed;        // instead, if the weight is converted
 } Parameter;
 
 typedef struct {
     bool trains;          // otherwise there are only the weights
     bool keeps_gradients; // otherwise they take turns in one place
     bool accumulates;     // a gradient has more than one microbatch
+    bool gathers_float8;  // converted weights are cast before they travel
+    bool shares_scales_at_once;
 } ParameterSetup;
+
+// What this rank has taken part in so far.
+typedef struct {
+    size_t gathered_bytes; // of converted weights, among data-parallel ranks
+    int scale_collectives;
+} Float8Traffic;
 
 typedef struct {
     Model *model;
@@ -38,6 +47,11 @@ typedef struct {
     // are gathered there too, which never happens while that gradient is being made.
     void *contributions[2];
     Tensor *sent, *received; // for an exchange
+
+    float *largest;           // for each converted weight, its largest magnitude
+    float *largest_by_column; // of the weight being transposed
+    float *by_rank;           // each rank's part in finding such magnitudes
+    Float8Traffic float8_traffic;
 } Parameters;
 
 // Allocates everything as zeros.
@@ -69,6 +83,12 @@ Tensor parameter_contribution(const Parameters *parameters, const Parameter *par
 bool parameter_accumulate(Parameters *parameters, Parameter *parameter, bool first_round,
                           Error *error);
 
+// Collective. Finds `largest` for the weights that have one scale.
+bool parameters_find_largest(Parameters *parameters, Error *error);
+
+// Collective. Finds `largest_by_column` from the rows of a weight that are in this rank's slot.
+bool parameters_find_largest_by_column(Parameters *parameters, Tensor slot, Error *error);
+
 // What each rank sends to each other one at a time, at most.
 size_t parameters_block_bytes(const Model *model, const Group *group);
 
@@ -77,4 +97,5 @@ Split parameter_row_split(const Model *model, WeightKind kind);
 Split parameter_column_split(const Model *model, WeightKind kind);
 
 bool parameter_is_token_table(const Parameter *parameter);
+bool parameter_is_streamed(const Parameters *parameters, const Parameter *parameter);
 Format parameter_operand_format(const Parameters *parameters, const Parameter *parameter);

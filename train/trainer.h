@@ -12,6 +12,7 @@ typedef struct {
 typedef struct {
     Degrees degrees;
     ParameterSetup parameters;
+    Float8Plan float8;
     bool streams_layers;
     int recompute_every;             // every Nth layer keeps only its input; 0 for none
     BatchShape training, validation; // the largest microbatch of each
@@ -31,6 +32,7 @@ typedef struct {
     Tensor heads;                      // f32, dense: my query or key heads, after their norm
     Tensor norm_pieces; // f32, one row: each head's part of that norm's weights' gradient
     Tensor ones;        // operand, one column: the input that a bias multiplies
+    Float8Space cast_gradient;
 } Gradients;
 
 typedef struct {

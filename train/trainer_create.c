@@ -104,6 +104,9 @@ static bool create_gradients(Arena *arena, Trainer *trainer, Error *error) {
     for (size_t i = 0; i < COUNT_OF(wanted); i++)
         TRY(activation_create(arena, model, wanted[i].format, wanted[i].cols, wanted[i].tensor,
                               error));
+    TRY(!model->setup.float8.enabled ||
+        float8_space_create(arena, trainer->runtime->device, model->setup.rows,
+                            model_widest_cast(model), &g->cast_gradient, error));
     return device_tensor(trainer->runtime->device, arena, operand, model->setup.logit_rows,
                          plan->vocabulary.total, &g->logits, error);
 }
@@ -137,12 +140,15 @@ static bool allocate(Arena *arena, Trainer *trainer, const ModelConfig *config, 
             (long long)rows, MOST_ROWS);
     int at_once = world_has_only_gpus(runtime->world) ? GPU_LOGITS_AT_ONCE : CPU_LOGITS_AT_ONCE;
     int logit_rows = MAX(at_once / config->shape.vocabulary / DOT_BLOCK, 1) * DOT_BLOCK;
+    if (float8_converts(setup.float8, config, WEIGHT_HEAD, 0)) // a scale covers the microbatch
+        logit_rows = (int)rows;
     ModelSetup model_setup = {.group = mesh.tensor,
                               .isa = runtime->isa,
                               .format = runtime->format,
                               .dot = arithmetic_rule(runtime->determinism.arithmetic),
                               .exact_kernels = runtime->determinism.exact,
                               .training = true,
+                              .float8 = setup.float8,
                               .streams_layers = setup.streams_layers,
                               .rows = (int)rows,
                               .logit_rows = (int)MIN(rows, logit_rows),

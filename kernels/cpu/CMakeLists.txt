@@ -1,7 +1,7 @@
 # Compiles this folder for one instruction set, given its vector header and then its flags.
 function(add_cpu_kernels name header)
-  set(sources attention.c attention_backward.c elementwise.c matmul.c open.c pack.c product.c
-              random.c sample.c tensor_core.c training.c transpose.c)
+  set(sources attention.c attention_backward.c elementwise.c float8.c matmul.c open.c pack.c
+              product.c random.c sample.c tensor_core.c training.c transpose.c)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   add_library(kernels_${name} OBJECT ${sources})
   target_include_directories(kernels_${name} PRIVATE ${PROJECT_SOURCE_DIR})

@@ -83,4 +83,7 @@ OPERATION(round);
 OPERATION(column_sums);
 OPERATION(row_squares);
 OPERATION(adam);
+OPERATION(largest_magnitudes);
+OPERATION(cast_float8);
+OPERATION(matmul_float8);
 #undef OPERATION

@@ -56,5 +56,8 @@ bool ISA_OPEN(Arena *arena, Kernels *kernels, Error *error) {
     kernels->column_sums = cpu_column_sums;
     kernels->row_squares = cpu_row_squares;
     kernels->adam = cpu_adam;
+    kernels->largest_magnitudes = cpu_largest_magnitudes;
+    kernels->cast_float8 = cpu_cast_float8;
+    kernels->matmul_float8 = cpu_matmul_float8;
     return true;
 }

@@ -130,6 +130,7 @@ void cublas_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tenso
 // Each fills its file's slots of the table.
 void cuda_add_training_cells(Kernels *kernels);
 void cuda_add_training_sums(Kernels *kernels);
+void cuda_add_float8(Kernels *kernels);
 
 // A product reads its weights before await_inputs, so this keeps it from overtaking their packing.
 void end_packing(const Kernels *k);

@@ -62,5 +62,6 @@ bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     kernels->weight_gradient = exact ? cuda_weight_gradient : cublas_weight_gradient;
     cuda_add_training_cells(kernels);
     cuda_add_training_sums(kernels);
+    cuda_add_float8(kernels);
     return true;
 }

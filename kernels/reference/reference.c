@@ -165,6 +165,7 @@ bool reference_open(Arena *arena, Kernels *kernels, Error *error) {
                          .select_rows = select_rows,
                          .sample = reference_sample};
     reference_add_training(kernels);
+    reference_add_float8(kernels);
     reference_add_attention_backward(kernels);
     return true;
 }

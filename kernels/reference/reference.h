@@ -61,6 +61,7 @@ void reference_sample(const Kernels *k, SampleResult *results, Tensor logits,
 
 // Each fills its slots of the table.
 void reference_add_training(Kernels *kernels);
+void reference_add_float8(Kernels *kernels);
 void reference_add_attention_backward(Kernels *kernels);
 
 typedef struct {

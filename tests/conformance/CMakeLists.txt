@@ -1,5 +1,5 @@
 add_executable(conformance
-  main.c digests.c trial.c values.c attention.c elementwise.c matrices.c sample.c
+  main.c digests.c trial.c values.c attention.c elementwise.c float8.c matrices.c sample.c
   training_attention.c training_matrices.c training_rows.c)
 target_link_libraries(conformance PRIVATE lockstep_core)
 target_compile_definitions(conformance PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")

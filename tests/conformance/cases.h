@@ -47,3 +47,7 @@ void add_conforms(void **state);
 void round_conforms(void **state);
 void ordered_sums_conform(void **state);
 void adam_conforms(void **state);
+
+// float8.c
+void float8_casts_conform(void **state);
+void matmul_float8_conforms(void **state);

@@ -60,6 +60,8 @@ static const struct {
     RULE_TEST(weight_gradient_follows, FLOAT8_BACKWARD),
     RULE_TEST(attention_follows, SM90),
     RULE_TEST(attention_backward_follows, SM90),
+    TEST(float8_casts_conform),
+    TEST(matmul_float8_conforms),
 };
 
 typedef struct {

@@ -177,6 +177,8 @@ static bool values_are_equal(const char *name, Tensor got, Tensor expected, Erro
         const void *left = tensor_at(got, row, 0), *right = tensor_at(expected, row, 0);
         if (memcmp(left, right, tensor_row_bytes(got)) == 0)
             continue;
+        if (is_float8(got.format)) // which has one NaN
+            return MISMATCH(error, "row %d of %s differs", row, name);
         for (int col = 0; col < got.cols; col++) {
             float a = load_element(left, got.format, col), b = load_element(right, got.format, col);
             if (bits_of(a) != bits_of(b) && !(isnan(a) && isnan(b)))

@@ -62,7 +62,7 @@ def test_old_spellings_and_overrides(tmp_path):
         ("[training]\nsteps = ", "line 2"),
         ("[experimental]\npipeline_parallel_degree = 2", "pipeline_parallel_degree = 2"),
         ("[parallelism]\ncontext_parallel_degree = 2", "context_parallel_degree = 2"),
-        ('[model]\nconverters = ["float8"]', "model.converters = float8"),
+        ('[model]\nconverters = ["mx"]', "model.converters = mx"),
         ('[model]\nflavor = "405B"', "model.flavor"),
         ('[model]\nhf_assets_path = "./nowhere"', "model.hf_assets_path"),
         ('[training]\ndataset = "c4"', "training.dataset_path"),

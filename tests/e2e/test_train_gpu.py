@@ -4,7 +4,18 @@ import pytest
 from families import FAMILIES, generation, one_step, write_family
 from harness import EXACT, bits, generate, ids, run_mixed, score
 from tiny_models import WIDE
-from training import contents, layout, metrics, step_folder, train, train_arguments, write_shape
+from training import (
+    FLOAT8,
+    FLOAT8_SHAPE,
+    RECIPES,
+    contents,
+    layout,
+    metrics,
+    step_folder,
+    train,
+    train_arguments,
+    write_shape,
+)
 from workloads import random_tokens
 
 pytestmark = pytest.mark.usefixtures("need_gpu")
@@ -80,7 +91,20 @@ def test_cpu_and_gpu_shards_of_a_weight_that_is_staged_in_pieces(tmp_path):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_generates_and_trains_as_on_a_cpu(tmp_path, name):
     model = write_family(tmp_path / "model", name)
-    assert bits(generate(*generation(model), *CUDA, gpus=True)) == bits(generate(*generation(model)))
+    assert bits(generate(*generation(model), *CUDA, gpus=True)) == bits(
+        generate(*generation(model))
+    )
     train(tmp_path / "cpu", **one_step(model))
     train(tmp_path / "cuda", *CUDA, gpus=True, **one_step(model), **layout(tensor=3))
+    assert contents(tmp_path / "cuda") == contents(tmp_path / "cpu")
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_emulated_float8(tmp_path, recipe):
+    flags = [*FLOAT8, f"--float8.recipe_name={recipe}"]
+    flags += ["--float8.enable_fsdp_float8_all_gather"] * (recipe == "tensorwise")
+    shape = write_shape(tmp_path / "config.json", **FLOAT8_SHAPE)
+    job = {"model__flavor": shape, "training__steps": 2, "training__global_batch_size": 4}
+    train(tmp_path / "cpu", *flags, **job)
+    train(tmp_path / "cuda", *flags, *CUDA, gpus=True, **job, **layout(tensor=2, shards=2))
     assert contents(tmp_path / "cuda") == contents(tmp_path / "cpu")

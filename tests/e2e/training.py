@@ -9,6 +9,9 @@ from tiny_models import CONFIG
 
 # Awkward widths with the built-in tokenizer's vocabulary. Sequences cross a block of 128 keys.
 SHAPE = CONFIG | {"vocab_size": 1030, "bos_token_id": 1, "eos_token_id": 2}
+FLOAT8_SHAPE = {"vocab_size": 1040, "hidden_size": 48, "intermediate_size": 144, "head_dim": 16}
+FLOAT8 = ["--model.converters=float8", "--float8.emulate"]
+RECIPES = ["tensorwise", "rowwise", "rowwise_with_gw_hp"]
 SENTENCE = "once upon a time the little fox found an old red hat by Zoë's river, and smiled."
 WORDS = SENTENCE.split()
 

@@ -1,0 +1,61 @@
+// Float8 casts, and the product in software, which gives Hopper's bits on any card.
+#include "kernels/cuda/cells.cuh"
+
+namespace {
+
+// An integer maximum has no order, so atomics may find it.
+struct RaiseLargest {
+    float *largest;
+    Tensor source;
+    ScaleSpan span;
+
+    __device__ void operator()(int row, int col) const {
+        auto *so_far = reinterpret_cast<unsigned *>(largest + span_index(span, row, col));
+        unsigned rank = magnitude_rank(element_at(source, row, col));
+        if (rank > __ldcg(so_far))
+            atomicMax(so_far, rank);
+    }
+};
+
+void largest_magnitudes(const Kernels *k, float *largest, Tensor source, ScaleSpan span) {
+    k->add(k, tensor_dense(largest, FORMAT_F32, 1, span_count(source, span)), Tensor{}, Tensor{});
+    for_cells(k, source.rows, source.cols, RaiseLargest{largest, source, span});
+}
+
+struct Cast {
+    Float8Tensor out;
+    Tensor source;
+    bool transposed;
+
+    __device__ void operator()(int row, int col) const {
+        *float8_at(out.values, row, col) =
+            float8_cast_element(out.values.format, source, transposed ? col : row,
+                                transposed ? row : col, float8_row_scale(out, row));
+    }
+};
+
+void cast_float8(const Kernels *k, Float8Tensor out, Tensor source, bool transposed) {
+    for_cells(k, out.values.rows, out.values.cols, Cast{out, source, transposed});
+}
+
+struct EmulatedProduct {
+    Tensor out;
+    Float8Tensor x, weight;
+    int chain;
+
+    __device__ void operator()(int row, int col) const {
+        f32_at(out, row, col) = float8_dot(x, row, weight, col, chain);
+    }
+};
+
+void matmul_float8(const Kernels *k, Tensor out, Float8Tensor x, Float8Tensor weight, int chain) {
+    for_cells(k, out.rows, out.cols, EmulatedProduct{out, x, weight, chain});
+}
+
+} // namespace
+
+void cuda_add_float8(Kernels *kernels) {
+    kernels->largest_magnitudes = largest_magnitudes;
+    kernels->cast_float8 = cast_float8;
+    kernels->matmul_float8 = matmul_float8;
+}

@@ -1,0 +1,74 @@
+#include "model/float8.h"
+
+#include "base/numbers.h"
+
+#include <stdio.h>
+
+enum { FLOAT8_ALIGNMENT = 16 };
+
+const char *const float8_recipe_names[] = {"tensorwise", "rowwise", "rowwise_with_gw_hp", NULL};
+
+static const char *const torchtitan_names[WEIGHT_HEAD + 1] = {
+    [WEIGHT_QUERY] = "attention.wq",   [WEIGHT_KEY] = "attention.wk",
+    [WEIGHT_VALUE] = "attention.wv",   [WEIGHT_OUTPUT] = "attention.wo",
+    [WEIGHT_GATE] = "feed_forward.w1", [WEIGHT_DOWN] = "feed_forward.w2",
+    [WEIGHT_UP] = "feed_forward.w3",   [WEIGHT_HEAD] = "output"};
+
+static bool is_filtered(const char *filter, const char *name, size_t name_size) {
+    for (Text part; text_next_item(&filter, &part);)
+        if (memmem(name, name_size, part.data, part.size))
+            return true;
+    return false;
+}
+
+bool float8_converts(Float8Plan plan, const ModelConfig *config, WeightKind kind, int layer) {
+    if (!plan.enabled || !torchtitan_names[kind])
+        return false;
+    WeightSpec spec = weight_spec(config, weight_index(config, kind, layer));
+    char name[64] = "output";
+    if (kind != WEIGHT_HEAD)
+        snprintf(name, sizeof name, "layers.%d.%s", layer, torchtitan_names[kind]);
+    return spec.rows % FLOAT8_ALIGNMENT == 0 && spec.cols % FLOAT8_ALIGNMENT == 0 &&
+           !is_filtered(plan.filter, name, strlen(name)) &&
+           !is_filtered(plan.filter, spec.name, strlen(spec.name) - strlen(".weight"));
+}
+
+Float8Tensor float8_describe(Float8Plan plan, Float8Product product, Float8Operand operand,
+                             int rows, int cols) {
+    bool rowwise = plan.recipe != RECIPE_TENSORWISE;
+    bool whole_weight = plan.recipe == RECIPE_ROWWISE_WITH_GW_HP && operand == OF_WEIGHT &&
+                        product == FOR_INPUT_GRADIENT;
+    Format format = operand == OF_GRADIENT && !rowwise ? FORMAT_E5M2 : FORMAT_E4M3;
+    return (Float8Tensor){{NULL, format, rows, cols, ROUND_UP(cols, FLOAT8_ALIGNMENT)},
+                          .per_row = rowwise && !whole_weight,
+                          .power_of_two = rowwise};
+}
+
+void float8_take(Slab *slab, Float8Tensor *tensor, int largest_count) {
+    tensor->values.data = slab_take(slab, tensor->values.rows * tensor->values.stride);
+    tensor->largest = slab_take(slab, largest_count * sizeof(float));
+}
+
+bool float8_space_create(Arena *arena, Device *device, int rows, int cols, Float8Space *space,
+                         Error *error) {
+    size_t bytes = (size_t)ROUND_UP(rows, FLOAT8_ALIGNMENT) * ROUND_UP(cols, FLOAT8_ALIGNMENT);
+    return (space->values = device->alloc(device, arena, bytes, error)) &&
+           (space->largest = device->alloc(device, arena, MAX(rows, cols) * sizeof(float), error));
+}
+
+Float8Tensor float8_cast_activation(const Kernels *k, Float8Plan plan, Float8Product product,
+                                    Float8Operand operand, Tensor whole, Range columns,
+                                    Float8Space space) {
+    bool transposed = product == FOR_WEIGHT_GRADIENT;
+    Tensor part = tensor_cols(whole, columns.begin, range_size(columns));
+    Float8Tensor cast = float8_describe(plan, product, operand, transposed ? part.cols : part.rows,
+                                        transposed ? part.rows : part.cols);
+    cast.values.data = space.values;
+    cast.largest = space.largest;
+    if (cast.per_row)
+        k->largest_magnitudes(k, cast.largest, part, transposed ? SPAN_COLUMN : SPAN_ROW);
+    else
+        k->largest_magnitudes(k, cast.largest, whole, SPAN_TENSOR);
+    k->cast_float8(k, cast, part, transposed);
+    return cast;
+}

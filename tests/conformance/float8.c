@@ -1,0 +1,72 @@
+// largest_magnitudes, cast_float8 and matmul_float8.
+#include "tests/conformance/cases.h"
+#include "tests/conformance/trial.h"
+
+typedef struct {
+    int rows, cols, outputs;
+    Values values;
+} Shape;
+
+static Float8Tensor cast(Trial *trial, Tensor source, Format format, ScaleSpan span) {
+    const Kernels *k = trial->k;
+    bool transposed = span == SPAN_COLUMN;
+    Float8Tensor out = {.per_row = span != SPAN_TENSOR, .power_of_two = span == SPAN_ROW};
+    out.largest = output(trial, "largest", FORMAT_F32, 1, span_count(source, span)).data;
+    out.values = output(trial, "cast", format, transposed ? source.cols : source.rows,
+                        transposed ? source.rows : source.cols);
+    k->largest_magnitudes(k, out.largest, source, span);
+    k->cast_float8(k, out, source, transposed);
+    return out;
+}
+
+static void cast_scenario(Trial *trial, const void *context) {
+    const Shape *shape = context;
+    Tensor source =
+        upload(trial, "source",
+               host_tensor(trial, trial->format, shape->rows, shape->cols, shape->values));
+    for (Format format = FORMAT_E4M3; format <= FORMAT_E5M2; format++)
+        for (ScaleSpan span = SPAN_TENSOR; span <= SPAN_COLUMN; span++)
+            cast(trial, source, format, span);
+    Float8Tensor first = cast(trial, source, FORMAT_E4M3, SPAN_TENSOR), again = first;
+    again.values = output(trial, "copy", FORMAT_E4M3, source.rows, source.cols);
+    trial->k->cast_float8(trial->k, again, first.values, false);
+    again.values = output(trial, "transposed copy", FORMAT_E4M3, source.cols, source.rows);
+    trial->k->cast_float8(trial->k, again, first.values, true);
+}
+
+void float8_casts_conform(void **state) {
+    static const int sizes[][2] = {{0, 9},    {3, 0},    {1, 1},    {5, 33},
+                                   {131, 48}, {3, 1100}, {300, 129}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        for (Values values = ORDINARY; values <= SPECIAL; values++) {
+            Shape shape = {sizes[i][0], sizes[i][1], 0, values};
+            CONFORM_IN_BOTH_FORMATS(*state, least_limits(), cast_scenario, &shape,
+                                    "%d x %d, %s values", shape.rows, shape.cols,
+                                    values_names[values]);
+        }
+}
+
+static void product_scenario(Trial *trial, const void *context) {
+    const Shape *shape = context;
+    const Kernels *k = trial->k;
+    Tensor x = input(trial, "x", shape->rows, shape->cols, shape->values);
+    Tensor weight = input(trial, "weight", shape->outputs, shape->cols, shape->values);
+    for (ScaleSpan span = SPAN_TENSOR; span <= SPAN_ROW; span++) {
+        Float8Tensor right = cast(trial, weight, FORMAT_E4M3, span);
+        Float8Tensor left = cast(trial, x, span == SPAN_ROW ? FORMAT_E4M3 : FORMAT_E5M2, span);
+        for (int chain = SINGLE_CHAIN; chain <= DOT_BLOCK; chain += DOT_BLOCK)
+            k->matmul_float8(k, output(trial, "out", FORMAT_F32, x.rows, weight.rows), left, right,
+                             chain);
+    }
+}
+
+void matmul_float8_conforms(void **state) {
+    static const int sizes[][3] = {{0, 16, 5},  {3, 16, 0},   {2, 0, 3},     {1, 1, 1},
+                                   {3, 33, 17}, {66, 131, 9}, {5, 272, 131}, {17, 128, 32}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        for (Values values = ORDINARY; values <= SPECIAL; values++) {
+            Shape shape = {sizes[i][0], sizes[i][1], sizes[i][2], values};
+            conform(*state, least_limits(), product_scenario, &shape, "%d x %d x %d, %s values",
+                    shape.rows, shape.cols, shape.outputs, values_names[values]);
+        }
+}
