@@ -77,21 +77,26 @@ static bool check_prompt(TokenIds prompt, const ModelConfig *config, Error *erro
     return true;
 }
 
-bool workload_adopt_tokens(const Workload *workload, const Tokenizer *tokenizer,
-                           ModelConfig *config, Error *error) {
-    if (tokenizer)
-        config_adopt_tokens(config, tokenizer_bos(tokenizer), tokenizer_eos(tokenizer));
-    if (!workload->chat)
-        return true;
-    int32_t end_of_turn;
-    TRY(chat_end_token(tokenizer, workload->chat, &end_of_turn, error));
-    if (config_is_end_token(config, end_of_turn))
+static bool add_end_token(ModelConfig *config, int32_t token, Error *error) {
+    if (config_is_end_token(config, token))
         return true;
     if (config->end_token_count == MOST_END_TOKENS)
-        return BAD_INPUT(error, "with the chat format's, there are more than %d end tokens",
-                         MOST_END_TOKENS);
-    config->end_tokens[config->end_token_count++] = end_of_turn;
+        return BAD_INPUT(error, "there are more than %d end tokens", MOST_END_TOKENS);
+    config->end_tokens[config->end_token_count++] = token;
     return true;
+}
+
+bool workload_adopt_tokens(const Workload *workload, const Tokenizer *tokenizer,
+                           ModelConfig *config, Error *error) {
+    if (tokenizer) {
+        config_adopt_tokens(config, tokenizer_bos(tokenizer), -1);
+        TokenIds ends = config->end_token_count ? (TokenIds){0} : tokenizer_end_tokens(tokenizer);
+        for (size_t i = 0; i < ends.count; i++)
+            TRY(add_end_token(config, ends.ids[i], error));
+    }
+    int32_t end_of_turn;
+    return !workload->chat || (chat_end_token(tokenizer, workload->chat, &end_of_turn, error) &&
+                               add_end_token(config, end_of_turn, error));
 }
 
 bool workload_check(const Workload *workload, const ModelConfig *config, const Tokenizer *tokenizer,

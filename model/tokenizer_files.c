@@ -51,7 +51,7 @@ bool tokenizer_files_read(Arena *arena, const char *name, TokenizerFiles *files,
     else
         TRY(hub_resolve(arena, name, &name, error) && read_from_disk(arena, name, files, error));
     Text first = files->files[0].contents;
-    if (files->count == 1 && !tokenizer_is_json(first))
+    if (files->count == 1 && !tokenizer_is_json(first) && !tokenizer_is_tiktoken(first))
         add(files, "tokenizer_config.json", text_of(sentencepiece_config));
     files->digest = digest_bytes(first.data, first.size, 0);
     return true;

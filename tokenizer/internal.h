@@ -25,6 +25,7 @@ typedef struct {
 struct Tokenizer {
     int32_t size, bos, eos;
     TokenIds before, after; // what `add_special` puts around the text's ids
+    TokenIds end_tokens;    // where there are more than `eos`
     AddedTokens added;      // those that match the text as it is given
     bool adds_spaces;       // before each stretch of text, even one that starts with a space
     Spellings spellings;
@@ -55,6 +56,7 @@ bool tokenizer_encode_marked(Arena *arena, const Tokenizer *tokenizer, Text text
 bool sentencepiece_read(Arena *arena, Text contents, const Value *config, Tokenizer *tokenizer,
                         Error *error);
 bool json_tokenizer_read(Arena *arena, Text contents, Tokenizer *tokenizer, Error *error);
+bool tiktoken_read(Arena *arena, Text contents, Tokenizer *tokenizer, Error *error);
 
 // Spells `tokens` as a tokenizer.json's decoder does, leaving out those whose data is NULL.
 bool decoder_read(Arena *arena, const Value *root, const Text *tokens, int32_t count,

@@ -14,27 +14,11 @@ typedef struct {
     TextMap added_ids;
 } Pipeline;
 
-typedef struct {
-    const Bpe *bpe;
-    BpeScratch scratch;
-    Buffer *ids;
-} Words;
-
-static bool encode_word(void *context, Text text, bool opening, Error *error) {
-    (void)opening;
-    const Words *words = context;
-    return bpe_encode(words->bpe, text, words->scratch, words->ids, error);
-}
-
 static bool pipeline_sink(Arena *arena, const void *model, Output output, Sink *sink,
                           Error *error) {
     const Pipeline *pipeline = model;
-    Words *words;
-    TRY(ALLOC(arena, words, 1, error));
-    *words =
-        (Words){&pipeline->bpe, {buffer_new(arena, error), buffer_new(arena, error)}, output.ids};
-    return words->scratch.symbols && words->scratch.queue &&
-           steps_sink(arena, &pipeline->pre_tokenizer, (Sink){encode_word, words}, sink, error) &&
+    return bpe_sink(arena, &pipeline->bpe, output.ids, sink, error) &&
+           steps_sink(arena, &pipeline->pre_tokenizer, *sink, sink, error) &&
            added_tokens_sink(arena, &pipeline->normalized, output, *sink, sink, error) &&
            steps_sink(arena, &pipeline->normalizer, *sink, sink, error);
 }

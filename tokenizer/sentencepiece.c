@@ -1,8 +1,10 @@
-// Makes a tokenizer of a SentencePiece model. The library encodes; decoding is ours, to stream it.
+// Makes a tokenizer of a SentencePiece model. The library checks it, and encodes what piece_bpe.c
+// does not. Decoding is ours, to stream it.
 #include "tokenizer/internal.h"
 
 #include "tokenizer/byte_level.h"
-#include "tokenizer/sentencepiece_shim.h"
+#include "tokenizer/piece_bpe.h"
+#include "tokenizer/protobuf.h"
 #include "tokenizer/steps.h"
 #include "tokenizer/utf8.h"
 
@@ -10,65 +12,44 @@
 
 // The library does not tell its settings, so these few are read from the protocol buffer.
 enum { MODEL_TRAINER = 2, MODEL_NORMALIZER = 3, MODEL_DENORMALIZER = 5 };
-enum { TRAINER_UNKNOWN_SURFACE = 44 };
-enum { NORMALIZER_RULES = 2, NORMALIZER_DUMMY_PREFIX = 3, NORMALIZER_COLLAPSES = 4 };
-enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
-
-static uint64_t read_varint(Text message, size_t *offset) {
-    uint64_t number = 0;
-    for (int shift = 0; shift < 64 && *offset < message.size; shift += 7) {
-        uint8_t byte = (uint8_t)message.data[(*offset)++];
-        number |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
-            break;
-    }
-    return number;
-}
-
-// The bytes of a message's last field with this number, or `absent`.
-static Text message_field(Text message, uint64_t number, Text absent) {
-    Text found = absent;
-    for (size_t offset = 0; offset < message.size;) {
-        uint64_t tag = read_varint(message, &offset), wire = tag & 7;
-        uint64_t size = wire == WIRE_BYTES     ? read_varint(message, &offset)
-                        : wire == WIRE_FIXED64 ? 8
-                        : wire == WIRE_FIXED32 ? 4
-                                               : 0;
-        size_t begin = offset;
-        if (wire == WIRE_VARINT)
-            read_varint(message, &offset);
-        if (size > message.size - offset)
-            break;
-        offset += size;
-        if (tag >> 3 == number)
-            found = text_slice(message, begin, offset);
-    }
-    return found;
-}
-
-static bool flag_or_true(Text message, uint64_t number) {
-    return read_varint(message_field(message, number, text_of("\1")), &(size_t){0}) != 0;
-}
+enum { TRAINER_TYPE = 3, TRAINER_SPACE_AS_SUFFIX = 24, TRAINER_UNKNOWN_SURFACE = 44 };
+enum {
+    NORMALIZER_RULES = 2,
+    NORMALIZER_DUMMY_PREFIX = 3,
+    NORMALIZER_COLLAPSES = 4,
+    NORMALIZER_MARKS_SPACES = 5
+};
+enum { TYPE_UNIGRAM = 1, TYPE_BPE = 2 };
 
 typedef struct {
-    bool dummy_prefix, collapses;
+    SpaceRules spaces;
     Text unknown_surface;
+    bool is_plain_bpe;
 } Settings;
+
+typedef struct {
+    const PieceModel *library;
+    const PieceBpe *bpe; // NULL if the library encodes
+} Pieces;
 
 static bool read_settings(Text contents, Settings *settings, Error *error) {
     Text none = text_of("");
-    Text trainer = message_field(contents, MODEL_TRAINER, none);
-    Text normalizer = message_field(contents, MODEL_NORMALIZER, none);
-    Text denormalizer = message_field(contents, MODEL_DENORMALIZER, none);
+    Text trainer = protobuf_bytes(contents, MODEL_TRAINER, none);
+    Text normalizer = protobuf_bytes(contents, MODEL_NORMALIZER, none);
+    Text denormalizer = protobuf_bytes(contents, MODEL_DENORMALIZER, none);
     // The settings follow the pieces, and the library would load any whole number of pieces.
     if (normalizer.size == 0)
         return BAD_INPUT(error, "not a valid SentencePiece model: it is cut short or damaged");
-    if (message_field(denormalizer, NORMALIZER_RULES, none).size > 0)
+    if (protobuf_bytes(denormalizer, NORMALIZER_RULES, none).size > 0)
         return BAD_INPUT(error, "SentencePiece denormalization rules are not supported");
     *settings = (Settings){
-        flag_or_true(normalizer, NORMALIZER_DUMMY_PREFIX),
-        flag_or_true(normalizer, NORMALIZER_COLLAPSES),
-        message_field(trainer, TRAINER_UNKNOWN_SURFACE, text_of(" \xe2\x81\x87 ")),
+        {protobuf_integer(normalizer, NORMALIZER_DUMMY_PREFIX, true) != 0,
+         protobuf_integer(normalizer, NORMALIZER_COLLAPSES, true) != 0},
+        protobuf_bytes(trainer, TRAINER_UNKNOWN_SURFACE, text_of(" \xe2\x81\x87 ")),
+        protobuf_integer(trainer, TRAINER_TYPE, TYPE_UNIGRAM) == TYPE_BPE &&
+            !protobuf_integer(trainer, TRAINER_SPACE_AS_SUFFIX, false) &&
+            protobuf_integer(normalizer, NORMALIZER_MARKS_SPACES, true) &&
+            protobuf_bytes(normalizer, NORMALIZER_RULES, none).size == 0,
     };
     return true;
 }
@@ -83,22 +64,23 @@ static Spelling spell(const Settings *settings, Piece piece, Buffer *bytes) {
         append_replaced(piece.text, text_of(SPACE_MARK), text_of(" "), bytes);
     Span text = {begin, bytes->size}, opening = text;
     opening.begin += piece.kind == PIECE_TEXT && text_starts_with(piece.text, SPACE_MARK) &&
-                     (settings->dummy_prefix || settings->collapses);
+                     (settings->spaces.dummy_prefix || settings->spaces.collapses);
     // A model that collapses spaces goes on dropping them until there is text.
-    return (Spelling){text, opening, text.end > (settings->collapses ? opening : text).begin};
+    return (Spelling){text, opening,
+                      text.end > (settings->spaces.collapses ? opening : text).begin};
 }
 
-static bool read_pieces(Arena *arena, const Settings *settings, Tokenizer *tokenizer,
-                        Error *error) {
+static bool read_pieces(Arena *arena, const Settings *settings, const PieceModel *library,
+                        Tokenizer *tokenizer, Error *error) {
     size_t controls = 0;
     for (int32_t id = 0; id < tokenizer->size; id++)
-        controls += piece_model_piece(tokenizer->model, id).kind == PIECE_CONTROL;
+        controls += piece_model_piece(library, id).kind == PIECE_CONTROL;
     Spellings *spellings = &tokenizer->spellings;
     TRY(added_tokens_create(arena, controls, &tokenizer->added, error) &&
         spellings_create(arena, tokenizer->size, spellings, error));
     spellings->replace_each_byte = spellings->specials_interrupt = true;
     for (int32_t id = 0; id < tokenizer->size; id++) {
-        Piece piece = piece_model_piece(tokenizer->model, id);
+        Piece piece = piece_model_piece(library, id);
         if (text_valid_utf8_size(piece.text) < piece.text.size)
             return BAD_INPUT(error, "SentencePiece piece %d is not valid UTF-8", id);
         if (piece.kind == PIECE_CONTROL)
@@ -117,7 +99,7 @@ static bool read_config(const Value *config, Tokenizer *tokenizer, Error *error)
     for (size_t i = 0; i < added->count; i++) {
         Text token;
         TRY(part_text(&added->items[i], "content", &token, error));
-        if (piece_model_find(tokenizer->model, token) != strtol(added->items[i].key.data, NULL, 10))
+        if (tokenizer->find(tokenizer->model, token) != strtol(added->items[i].key.data, NULL, 10))
             return BAD_INPUT(error, "the added token \"%.*s\" needs a tokenizer.json",
                              SHOWN(token));
     }
@@ -139,27 +121,36 @@ static bool encode(void *context, Text text, bool opening, Error *error) {
 }
 
 static bool model_sink(Arena *arena, const void *model, Output output, Sink *sink, Error *error) {
+    const Pieces *pieces = model;
+    if (pieces->bpe)
+        return piece_bpe_sink(arena, pieces->bpe, output, sink, error);
     Encoder *encoder;
     TRY(ALLOC(arena, encoder, 1, error));
-    *encoder = (Encoder){model, output.ids};
+    *encoder = (Encoder){pieces->library, output.ids};
     *sink = (Sink){encode, encoder};
     return true;
 }
 
 static int32_t find(const void *model, Text token) {
-    return piece_model_find(model, token);
+    return piece_model_find(((const Pieces *)model)->library, token);
 }
 
 bool sentencepiece_read(Arena *arena, Text contents, const Value *config, Tokenizer *tokenizer,
                         Error *error) {
     Settings settings;
-    const PieceModel *model;
+    Pieces *pieces;
     PieceModelFacts facts;
-    TRY(read_settings(contents, &settings, error) &&
-        piece_model_load(arena, contents, &model, &facts, error));
-    *tokenizer = (Tokenizer){facts.size,   facts.bos,     facts.eos, .model_sink = model_sink,
-                             .find = find, .model = model};
-    tokenizer->adds_spaces = settings.dummy_prefix;
-    return read_pieces(arena, &settings, tokenizer, error) &&
+    TRY(read_settings(contents, &settings, error) && ALLOC(arena, pieces, 1, error) &&
+        piece_model_load(arena, contents, &pieces->library, &facts, error));
+    *tokenizer = (Tokenizer){facts.size,
+                             facts.bos,
+                             facts.eos,
+                             .adds_spaces = settings.spaces.dummy_prefix,
+                             .model_sink = model_sink,
+                             .find = find,
+                             .model = pieces};
+    return read_pieces(arena, &settings, pieces->library, tokenizer, error) &&
+           (!settings.is_plain_bpe || piece_bpe_read(arena, contents, pieces->library, facts.size,
+                                                     settings.spaces, &pieces->bpe, error)) &&
            (read_config(config, tokenizer, error) || IN_CONTEXT(error, "tokenizer_config.json"));
 }

@@ -19,19 +19,6 @@ bool tokenizer_is_json(Text contents) {
     return offset < contents.size && contents.data[offset] == '{' && !piece_of_that_length;
 }
 
-static bool is_base64(char digit) {
-    return isalnum((uint8_t)digit) || digit == '+' || digit == '/' || digit == '=';
-}
-
-// Its first line is a token in base 64, a space and a rank.
-static bool is_tiktoken(Text contents) {
-    size_t size = 0;
-    while (size < contents.size && is_base64(contents.data[size]))
-        size++;
-    return size > 0 && size % 4 == 0 && size + 1 < contents.size && contents.data[size] == ' ' &&
-           isdigit((uint8_t)contents.data[size + 1]);
-}
-
 // A config names a token by a string, or by an object with the string as its content.
 static bool read_named_token(const Tokenizer *tokenizer, const Value *config, const char *key,
                              int32_t *id, Error *error) {
@@ -50,13 +37,13 @@ static bool read_contents(Arena *arena, Text contents, const Value *config, Toke
                           Error *error) {
     if (tokenizer_is_json(contents))
         return json_tokenizer_read(arena, contents, tokenizer, error);
+    if (tokenizer_is_tiktoken(contents))
+        return tiktoken_read(arena, contents, tokenizer, error);
     if (text_starts_with(contents, "\n"))
         return sentencepiece_read(arena, contents, config, tokenizer, error);
     if (text_starts_with(contents, "version https://git-lfs"))
         return BAD_INPUT(error, "this is a Git LFS pointer: fetch the file with `git lfs pull`");
-    if (is_tiktoken(contents))
-        return BAD_INPUT(error, "tiktoken files are not supported: use the model's tokenizer.json");
-    return BAD_INPUT(error, "neither a tokenizer.json nor a SentencePiece model");
+    return BAD_INPUT(error, "neither a tokenizer.json, a SentencePiece model nor a tiktoken file");
 }
 
 static bool open_contents(Arena *arena, Text contents, const Value *config, Tokenizer **opened,
@@ -125,6 +112,12 @@ int32_t tokenizer_bos(const Tokenizer *tokenizer) {
 
 int32_t tokenizer_eos(const Tokenizer *tokenizer) {
     return tokenizer->eos;
+}
+
+TokenIds tokenizer_end_tokens(const Tokenizer *tokenizer) {
+    return tokenizer->end_tokens.count > 0
+               ? tokenizer->end_tokens
+               : (TokenIds){(int32_t *)&tokenizer->eos, tokenizer->eos >= 0};
 }
 
 int32_t tokenizer_special_id(const Tokenizer *tokenizer, Text token) {

@@ -12,8 +12,8 @@ typedef struct {
     size_t count;
 } TokenIds;
 
-// Opens a SentencePiece model or a tokenizer.json, told apart by content, or a folder that holds
-// one. A part that this build cannot reproduce exactly is refused by name.
+// Opens a tokenizer.json, a SentencePiece model or a tiktoken file, told apart by content, or a
+// folder that holds one. A part that this build cannot reproduce exactly is refused by name.
 bool tokenizer_open(Arena *arena, const char *path, Tokenizer **tokenizer, Error *error);
 
 // The same from a file's contents, which need not outlive the call.
@@ -22,8 +22,9 @@ bool tokenizer_open_bytes(Arena *arena, Text contents, Tokenizer **tokenizer, Er
 // The built-in model's tokenizer, for tokenizer_open_bytes.
 Text tokenizer_builtin_model(void);
 
-// Whether a file's contents are those of a tokenizer.json.
+// Whether a file's contents are those of that kind.
 bool tokenizer_is_json(Text contents);
+bool tokenizer_is_tiktoken(Text contents);
 
 // Whether tokenizer_open would find a tokenizer's file in this folder.
 bool tokenizer_in_folder(const char *folder);
@@ -34,6 +35,9 @@ int tokenizer_size(const Tokenizer *tokenizer);
 // -1 where the tokenizer names none.
 int32_t tokenizer_bos(const Tokenizer *tokenizer);
 int32_t tokenizer_eos(const Tokenizer *tokenizer);
+
+// The tokens that end generation: EOS, and for a tiktoken file the ends of a turn and a message.
+TokenIds tokenizer_end_tokens(const Tokenizer *tokenizer);
 
 // The id of the special token that is written so, or -1.
 int32_t tokenizer_special_id(const Tokenizer *tokenizer, Text token);

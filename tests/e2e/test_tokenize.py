@@ -1,5 +1,6 @@
-"""`lockstep tokenize` against the tokenizers and sentencepiece libraries."""
+"""`lockstep tokenize` against the tokenizers, sentencepiece and tiktoken libraries."""
 
+import base64
 import json
 import random
 import unicodedata
@@ -7,9 +8,12 @@ from pathlib import Path
 
 import pytest
 import sentencepiece
+import tiktoken
 import tokenizers
-from harness import run
+from harness import EXACT, generate, refused, run
+from tiny_models import write_chain
 from tiny_tokenizers import (
+    LLAMA3_WORDS,
     MARK,
     added_token_flags,
     byte_level,
@@ -21,6 +25,8 @@ from tiny_tokenizers import (
     split,
 )
 from tokenizers import pre_tokenizers
+
+PUBLIC_STRINGS = 10_000
 
 
 def tokenize(path, prompts, tmp_path, *flags):
@@ -44,7 +50,7 @@ def random_ids(choices, count=1000):
 def check_json(path, tmp_path, count=3000):
     library = tokenizers.Tokenizer.from_file(str(path))
     added = library.get_added_tokens_decoder()
-    texts = mixed_texts(count, 1, [token.content for token in added.values()][:8])
+    texts = mixed_texts(count, 1, [token.content for token in added.values()][:8]) + long_words()
     plain = [library.encode(text, add_special_tokens=False).ids for text in texts]
     assert_each_equal(texts, tokenize(path, texts, tmp_path, "--no-special"), plain)
 
@@ -63,9 +69,16 @@ def check_json(path, tmp_path, count=3000):
     assert_each_equal(lists, tokenize(path, lists, tmp_path, "--decode"), expected)
 
 
-def check_sentencepiece(path, tmp_path):
+def long_words():
+    """Words of many windows, among them runs whose tokens depend on where they start."""
+    rng = random.Random(7)
+    runs = ["".join(c * rng.randrange(900) for c in rng.choices(" =-a\n", k=9)) for _ in range(20)]
+    return runs + ["".join(rng.choices(some, k=5000)) for some in ["ab", "etaoin", "e\u4f60\u03bb"]]
+
+
+def check_sentencepiece(path, tmp_path, count=3000):
     library = sentencepiece.SentencePieceProcessor(model_file=str(path))
-    texts = mixed_texts(3000, 2)
+    texts = mixed_texts(count, 2) + long_words()
     encoded = [library.encode(text, add_bos=True) for text in texts]
     assert_each_equal(texts, tokenize(path, texts, tmp_path), encoded)
 
@@ -145,6 +158,13 @@ def test_builtin(tmp_path):
     [
         {"model_type": "bpe"},  # NFKC, collapsed spaces and no byte fallback
         {"model_type": "bpe", "add_dummy_prefix": False, "remove_extra_whitespaces": False},
+        {"model_type": "bpe", "normalization_rule_name": "identity"},
+        {
+            "model_type": "bpe",
+            "normalization_rule_name": "identity",
+            "add_dummy_prefix": False,
+            "user_defined_symbols": ["Hell", "ello", "Hello", MARK + "fox", "0"],
+        },
     ],
 )
 def test_trained_sentencepiece(options, tmp_path):
@@ -160,19 +180,94 @@ def test_trained_sentencepiece(options, tmp_path):
 
 @pytest.mark.parametrize("name", ["llama2-style/tokenizer.model", "mistral-v1.model"])
 def test_public_sentencepiece(name, shared_data, tmp_path):
-    check_sentencepiece(shared_data / "tokenizers" / name, tmp_path)
+    check_sentencepiece(shared_data / "tokenizers" / name, tmp_path, PUBLIC_STRINGS)
 
 
 @pytest.mark.parametrize("name", ["llama2-style", "torchtitan"])
 def test_public_json(name, shared_data, tmp_path):
-    check_json(shared_data / "tokenizers" / name / "tokenizer.json", tmp_path)
+    check_json(shared_data / "tokenizers" / name / "tokenizer.json", tmp_path, PUBLIC_STRINGS)
 
 
 def test_smollm(smollm, tmp_path):
-    check_json(smollm / "tokenizer.json", tmp_path)
+    check_json(smollm / "tokenizer.json", tmp_path, PUBLIC_STRINGS)
 
 
-def test_tiktoken_is_refused(shared_data):
+def test_merges_that_reach_far_back(tmp_path):
+    """Pairs merge from the right, so the first token depends on the last letter."""
+    letters = [chr(0x4E00 + i) for i in range(3000)]
+    merges = list(zip(letters, letters[1:], strict=False))[::-1]
+    vocabulary = {token: i for i, token in enumerate(letters + list(map("".join, merges)))}
+    library = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
+    library.decoder = tokenizers.decoders.Fuse()
+    texts = ["".join(letters[:count]) for count in [256, 257, 1024, 1025, 2999, 3000]]
+    expected = [encoding.ids for encoding in library.encode_batch(texts)]
+    assert tokenize(saved(library, tmp_path), texts, tmp_path) == expected
+
+
+SPECIALS = {"<|begin_of_text|>": 0, "<|end_of_text|>": 1, "<|reserved_special_token_1|>": 3}
+SPECIALS |= {"<|start_header_id|>": 6, "<|end_header_id|>": 7, "<|eom_id|>": 8, "<|eot_id|>": 9}
+SPECIALS |= {"<|reserved_special_token_245|>": 255}
+
+
+def check_tiktoken(path, tmp_path, count=3000):
+    lines = map(bytes.split, path.read_bytes().splitlines())
+    ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
+    special = {name: len(ranks) + number for name, number in SPECIALS.items()}
+    library = tiktoken.Encoding(
+        "", pat_str=LLAMA3_WORDS, mergeable_ranks=ranks, special_tokens=special
+    )
+    texts = mixed_texts(count, 8, SPECIALS) + long_words()
+    plain = [library.encode(text, allowed_special="all") for text in texts]
+    assert_each_equal(texts, tokenize(path, texts, tmp_path, "--no-special"), plain)
+    assert tokenize(path, ["a"], tmp_path) == [[len(ranks), ranks[b"a"]]]
+
+    lists = plain + random_ids(range(len(ranks))) + random_ids(range(256))
+    expected = [library.decode([each for each in ids if each < len(ranks)]) for ids in lists]
+    assert_each_equal(lists, tokenize(path, lists, tmp_path, "--decode"), expected)
+
+
+def tiktoken_lines(tokens):
+    return [base64.b64encode(token) + b" %d" % rank for rank, token in enumerate(tokens)]
+
+
+BYTES = [bytes([byte]) for byte in range(256)]
+
+
+def test_tiktoken_with_ranks_in_any_order(tmp_path):
+    rng, text = random.Random(9), "".join(mixed_texts(1500, 0)).encode()
+    starts = rng.choices(range(len(text)), k=9000)
+    tokens = sorted({text[start : start + rng.randrange(1, 7)] for start in starts} | set(BYTES))
+    rng.shuffle(tokens)
+    path = tmp_path / "ranks.json"  # the name says nothing
+    path.write_bytes(b"\n".join(tiktoken_lines(tokens)))
+    check_tiktoken(path, tmp_path)
+
+
+def test_public_tiktoken(shared_data, tmp_path):
     path = shared_data / "tokenizers/torchtitan/test_tiktoken.model"
-    result = run("tokenize", "--tokenizer", str(path), "--prompt", "a", status=2)
-    assert "tiktoken files are not supported" in result.stderr
+    check_tiktoken(path, tmp_path, PUBLIC_STRINGS)
+
+
+def test_tiktoken_as_a_models_own(tmp_path):
+    model = write_chain(tmp_path, [97, 98, 256 + SPECIALS["<|eot_id|>"]], 512)
+    lines = [b"\xef\xbb\xbf", *tiktoken_lines(BYTES)[::-1], b""]
+    (model / "tokenizer.model").write_bytes(b"\r\n".join(lines))
+    result = generate(*EXACT, "--model", model, "--prompt=a")
+    assert result["responses"][0]["output_text"] == "b"
+    assert result["metadata"]["eos_token_ids"] == [257, 264, 265]
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ([b"YWI 256"], ["line 257", "base 64"]),
+        ([b"", b"YWI= 256x"], ["line 258", "base 64"]),
+        ([b"YWI= 99999999999"], ["line 257", "0 to 256"]),
+        ([b"YWI= 255"], ["line 257", "two tokens have the id 255"]),
+        ([b"YQ== 256"], ["line 257", "listed twice"]),
+        ([b"YWI= 256"] * 100_000, ["cl100k_base"]),
+    ],
+)
+def test_bad_tiktoken(more, words, tmp_path):
+    (tmp_path / "ranks").write_bytes(b"\n".join(tiktoken_lines(BYTES) + more))
+    refused(["tokenize", "--tokenizer", tmp_path / "ranks"], tmp_path / "ranks", *words)

@@ -235,7 +235,7 @@ static void other_files_are_refused(void **state) {
     (void)state;
     assert_not_opened(text_of(""), "neither");
     assert_not_opened(text_of("{\"model\": "), "not valid JSON");
-    assert_not_opened(text_of("IQ== 0\nIg== 1\n"), "tiktoken");
+    assert_not_opened(text_of("IQ== 0\nIg== 1\n"), "the byte 0x00 has no token");
     assert_not_opened(text_of("version https://git-lfs.github.com/spec/v1\n"), "Git LFS");
     Text model = tokenizer_builtin_model();
     for (size_t size = 1; size < model.size; size += size + 200 < model.size ? 97 : 1)
