@@ -51,9 +51,10 @@ static bool read_entry(const Value *entry, uint64_t data_start, StoredTensor *te
     tensor->offset = data_start + offsets[0];
     tensor->bytes = offsets[1] - offsets[0];
     Format format;
-    if (!stored_format(tensor, &format))
-        return true; // never read, so its length cannot mislead
-    uint64_t bytes = format_size(format);
+    bool is_f64 = strcmp(tensor->dtype, "F64") == 0;
+    if (!is_f64 && !stored_format(tensor, &format))
+        return true; // never read as numbers, so its length cannot mislead
+    uint64_t bytes = is_f64 ? sizeof(double) : format_size(format);
     bool overflow = false;
     for (int i = 0; i < tensor->dimensions; i++)
         overflow |= __builtin_mul_overflow(bytes, tensor->shape[i], &bytes);
@@ -151,7 +152,8 @@ bool stored_read(const StoredTensor *tensor, int row, int col, Tensor out, Error
 }
 
 uint64_t tensor_label_bytes(TensorLabel label) {
-    return (uint64_t)label.rows * (uint64_t)label.cols * format_size(label.format);
+    return (uint64_t)label.rows * (uint64_t)label.cols *
+           (label.is_f64 ? sizeof(double) : format_size(label.format));
 }
 
 void safetensors_write_header(Buffer *out, const TensorLabel *labels, size_t count,
@@ -164,7 +166,8 @@ void safetensors_write_header(Buffer *out, const TensorLabel *labels, size_t cou
         uint64_t end = offset + tensor_label_bytes(labels[i]);
         buffer_printf(out, ",");
         json_write_string(out, text_of(labels[i].name));
-        buffer_printf(out, ":{\"dtype\":\"%s\",\"shape\":[", format_dtypes[labels[i].format]);
+        buffer_printf(out, ":{\"dtype\":\"%s\",\"shape\":[",
+                      labels[i].is_f64 ? "F64" : format_dtypes[labels[i].format]);
         if (labels[i].is_vector)
             buffer_printf(out, "%d", labels[i].rows * labels[i].cols);
         else

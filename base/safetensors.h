@@ -39,6 +39,7 @@ typedef struct {
     Format format;
     int rows, cols;
     bool is_vector; // stored with the shape [cols]; `rows` is 1
+    bool is_f64;    // in place of `format`
 } TensorLabel;
 
 uint64_t tensor_label_bytes(TensorLabel label);

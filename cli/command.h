@@ -25,7 +25,7 @@ struct Command {
 
 extern const Command generate_command, score_command, train_command, replay_command,
     tokenize_command, info_command;
-extern const Command suite_command, diff_command;
+extern const Command suite_command, diff_command, accuracy_command;
 
 // Collective. Parses the arguments. After --help it sets `showed_help` and returns false, which
 // ends the command as a success.
@@ -37,3 +37,6 @@ bool print_result(const Invocation *invocation, Text text, Error *error);
 
 // On rank 0, writes a line to standard error.
 PRINTF_LIKE(2) void print_remark(const Invocation *invocation, const char *format, ...);
+
+// Appends the lines of `lockstep info`.
+void info_write(Buffer *out);

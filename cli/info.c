@@ -63,15 +63,19 @@ static void write_gpus(Buffer *out) {
     }
 }
 
+void info_write(Buffer *out) {
+    write_build(out);
+    write_host(out);
+    write_gpus(out);
+}
+
 static bool run_info(Invocation *invocation, Error *error) {
     TRY(parse_arguments(invocation, (const OptionGroup[]){{0}}, NULL, error));
     if (invocation->world->rank != 0)
         return true;
     Buffer *out = buffer_new(invocation->arena, error);
     TRY(out);
-    write_build(out);
-    write_host(out);
-    write_gpus(out);
+    info_write(out);
     return buffer_check(out, error) && print_result(invocation, buffer_text(out), error);
 }
 

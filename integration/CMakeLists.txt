@@ -3,6 +3,7 @@ target_sources(lockstep_core PRIVATE
   foreign_logprobs.c gaps.c golden.c launch.c needs.c process.c record_table.c replay.c
   report_data.c report_html.c report_text.c runner.c stored_result.c suite.c trace_reader.c
   verdict.c)
+add_subdirectory(accuracy)
 embed_file(lockstep_core report_style integration/report.css)
 
 # The built-in suites, with their goldens and inputs.

@@ -33,6 +33,14 @@ bool float8_converts(Float8Plan plan, const ModelConfig *config, WeightKind kind
            !is_filtered(plan.filter, spec.name, strlen(spec.name) - strlen(".weight"));
 }
 
+int float8_count_converted(Float8Plan plan, const ModelConfig *config) {
+    int count = float8_converts(plan, config, WEIGHT_HEAD, 0);
+    for (int layer = 0; layer < config->layers; layer++)
+        for (WeightKind kind = WEIGHT_QUERY; kind <= WEIGHT_DOWN; kind++)
+            count += float8_converts(plan, config, kind, layer);
+    return count;
+}
+
 Float8Tensor float8_describe(Float8Plan plan, Float8Product product, Float8Operand operand,
                              int rows, int cols) {
     bool rowwise = plan.recipe != RECIPE_TENSORWISE;

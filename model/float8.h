@@ -18,6 +18,7 @@ typedef struct {
 
 // `kind` is a matrix of a layer, or the head.
 bool float8_converts(Float8Plan plan, const ModelConfig *config, WeightKind kind, int layer);
+int float8_count_converted(Float8Plan plan, const ModelConfig *config);
 
 // The three products of a layer.
 typedef enum { FOR_OUTPUT, FOR_INPUT_GRADIENT, FOR_WEIGHT_GRADIENT } Float8Product;

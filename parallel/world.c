@@ -152,6 +152,28 @@ bool world_settle(World *world, bool succeeded, Error *error) {
     return all_succeeded;
 }
 
+bool world_follow_first(World *world, bool succeeded, Error *error) {
+    Arena scratch = {0};
+    Error *errors, mine = succeeded ? (Error){0} : *error;
+    bool gathered = ALLOC(&scratch, errors, world->size, error) &&
+                    world_gather(world, &mine, sizeof mine, errors, error);
+    succeeded = gathered && errors[0].status == STATUS_OK;
+    if (gathered && !succeeded) {
+        *error = errors[0];
+        error->shared = true;
+    }
+    arena_release(&scratch);
+    return succeeded;
+}
+
+World world_alone(const World *world) {
+    return (World){.size = 1,
+                   .local_size = 1,
+                   .crowded = world->crowded,
+                   .ranks = &world->ranks[world->rank],
+                   .timeout_seconds = world->timeout_seconds};
+}
+
 static void write_rank_numbers(const World *world, const bool *chosen, Buffer *out) {
     const char *separator = "";
     for (int rank = 0; rank < world->size; rank++) {

@@ -52,6 +52,12 @@ bool world_gather(World *world, const void *mine, size_t bytes, void *all, Error
 // ranks that failed unless all did alike. Call it after local work that can fail.
 bool world_settle(World *world, bool succeeded, Error *error);
 
+// Collective. The same after work that rank 0 did for all, so its error names no rank.
+bool world_follow_first(World *world, bool succeeded, Error *error);
+
+// This rank as a job of its own.
+World world_alone(const World *world);
+
 // Work calls this or progress_note often, so that waiting ranks know that this one is not stalled.
 void world_progress(World *world);
 

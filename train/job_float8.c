@@ -33,14 +33,6 @@ bool job_check_float8(const JobConfig *config, Float8Plan *plan, Error *error) {
     return true;
 }
 
-static int count_converted(Float8Plan plan, const ModelConfig *model) {
-    int count = float8_converts(plan, model, WEIGHT_HEAD, 0);
-    for (int layer = 0; layer < model->layers; layer++)
-        for (WeightKind kind = WEIGHT_QUERY; kind <= WEIGHT_DOWN; kind++)
-            count += float8_converts(plan, model, kind, layer);
-    return count;
-}
-
 bool job_start_float8(const Job *job, Float8Plan plan, Notices notices, Error *error) {
     enum { LINEARS_IN_LAYER = 7 };
     const Float8Settings *settings = &job->config.float8;
@@ -57,8 +49,9 @@ bool job_start_float8(const Job *job, Float8Plan plan, Notices notices, Error *e
                          job->runtime.device->kind == DEVICE_CPU
                              ? "float8 needs a GPU's tensor cores, and this is a CPU"
                              : "lockstep has no kernels for float8 tensor cores");
-    int converted = count_converted(plan, model), linears = LINEARS_IN_LAYER * model->layers + 1;
-    int filtered = count_converted((Float8Plan){true}, model) - converted;
+    int converted = float8_count_converted(plan, model),
+        linears = LINEARS_IN_LAYER * model->layers + 1;
+    int filtered = float8_count_converted((Float8Plan){true}, model) - converted;
     notice(notices,
            "float8 (%s, emulated) in %d of %d linear layers; %d filtered, %d with a size "
            "that is no multiple of 16",
