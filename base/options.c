@@ -107,14 +107,21 @@ typedef struct {
     void *values;
 } Match;
 
-static Match find_option(const OptionGroup *groups, Text name, Nearest *nearest) {
+static Match find_option(const OptionGroup *groups, Text name) {
     for (const OptionGroup *group = groups; group->title; group++)
-        for (const Option *option = group->options; option->name; option++) {
+        for (const Option *option = group->options; option->name; option++)
             if (answers_to(option, name))
                 return (Match){option, group->values};
-            nearest_offer(nearest, option->name);
-        }
     return (Match){0};
+}
+
+// NULL if there are no options.
+static const char *nearest_option(const OptionGroup *groups, Text name) {
+    Nearest nearest = {.wanted = name};
+    for (const OptionGroup *group = groups; group->title; group++)
+        for (const Option *option = group->options; option->name; option++)
+            nearest_offer(&nearest, option->name);
+    return nearest.best;
 }
 
 static bool append_use(Arena *arena, OptionList *list, const char *name, const char *value,
@@ -149,7 +156,7 @@ static Match find_negated(const OptionGroup *groups, Text name) {
         return (Match){0};
     char plain[128];
     snprintf(plain, sizeof plain, "%.*s%.*s", section, name.data, key, dot + 4);
-    Match match = find_option(groups, text_of(plain), &(Nearest){0});
+    Match match = find_option(groups, text_of(plain));
     return match.option && is_flag(match.option) ? match : (Match){0};
 }
 
@@ -163,15 +170,14 @@ static bool parse_flag(Arena *arena, const OptionGroup *groups, int count, char 
     const char *text = start[name.size] ? start + name.size + 1 : NULL;
     const char *label = arena_printf(arena, error, "%.*s", (int)strcspn(argument, "="), argument);
     TRY(label);
-    Nearest nearest = {.wanted = name};
-    Match match = find_option(groups, name, &nearest);
+    Match match = find_option(groups, name);
     if (!match.option && !text && (match = find_negated(groups, name)).option)
         text = "false";
-    if (!match.option && !nearest.best)
+    const char *nearest = match.option ? match.option->name : nearest_option(groups, name);
+    if (!nearest)
         return BAD_INPUT(error, "unknown flag %s; this command takes none", label);
     if (!match.option || start != argument + 2)
-        return BAD_INPUT(error, "unknown flag %s; the nearest is --%s", label,
-                         match.option ? match.option->name : nearest.best);
+        return BAD_INPUT(error, "unknown flag %s; the nearest is --%s", label, nearest);
     if (!text && is_flag(match.option) && strcasecmp(next, "true") != 0 &&
         strcasecmp(next, "false") != 0)
         text = "true";
@@ -206,10 +212,10 @@ static bool apply_tree(Arena *arena, const OptionGroup *groups, const char *name
     }
     if (value->kind == VALUE_TABLE)
         return true;
-    Nearest nearest = {.wanted = text_of(name)};
-    Match match = find_option(groups, nearest.wanted, &nearest);
+    Match match = find_option(groups, text_of(name));
     if (!match.option)
-        return BAD_INPUT(error, "unknown key %s; the nearest is %s", name, nearest.best);
+        return BAD_INPUT(error, "unknown key %s; the nearest is %s", name,
+                         nearest_option(groups, text_of(name)));
     Buffer *text = buffer_new(arena, error);
     TRY(text);
     write_value(text, value);
