@@ -5,6 +5,7 @@ set(LOCKSTEP_CUDA ON CACHE STRING "The CUDA back end: ON (if nvcc works), OFF or
 option(LOCKSTEP_TESTS "Build the tests and benchmarks" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(LOCKSTEP_FUZZ "Build the fuzzer, with those sanitizers; needs clang" OFF)
 
 include(cmake/Compilers.cmake)
 include(cmake/Cuda.cmake)

@@ -28,6 +28,7 @@ declare -A package_groups=(
     [arm64]='gcc-aarch64-linux-gnu has_command aarch64-linux-gnu-gcc
         libc6-dev-arm64-cross aarch64-linux-gnu-gcc -fsyntax-only -include stdio.h -x c /dev/null
         qemu-user has_command qemu-aarch64'
+    [fuzz]='libclang-rt-dev has_libfuzzer'
     [python]='python3-venv python3 -m ensurepip --version'
     [lint]='clang-format has_command clang-format
         clang-tidy has_command clang-tidy
@@ -41,6 +42,11 @@ has_header() {
 
 has_authorities() {
     compgen -G '/etc/ssl/certs/*.crt' || compgen -G '/etc/ssl/certs/*.pem'
+}
+
+has_libfuzzer() {
+    echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
+        clang -fsanitize=fuzzer,address -x c -o /dev/null -
 }
 
 missing_packages() {

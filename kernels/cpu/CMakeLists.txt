@@ -7,5 +7,8 @@ function(add_cpu_kernels name header)
   target_include_directories(kernels_${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_definitions(kernels_${name} PRIVATE VECTOR_HEADER="${header}")
   target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  if(LOCKSTEP_FUZZ) # kernels read no input, and instrumenting them is slow
+    target_compile_options(kernels_${name} PRIVATE -g0 -fno-sanitize=all)
+  endif()
   target_sources(lockstep_core PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
 endfunction()
