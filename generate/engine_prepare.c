@@ -193,6 +193,8 @@ bool engine_prepare(Arena *arena, Engine *engine, Error *error) {
                         .isa = runtime->isa,
                         .format = runtime->format,
                         .dot = arithmetic_rule(runtime->determinism.arithmetic),
+                        .autotune = runtime->autotune,
+                        .notices = runtime->notices,
                         .exact_kernels = runtime->determinism.exact,
                         .split_inputs = !runtime->determinism.exact,
                         .rows = extent.rows,

@@ -1,5 +1,5 @@
 target_sources(lockstep_core PRIVATE
-  kernels.c reference/attention.c reference/reference.c reference/sample.c
+  autotune.c kernels.c reference/attention.c reference/reference.c reference/sample.c
   reference/attention_backward.c reference/training.c reference/float8.c)
 add_subdirectory(cuda)
 add_subdirectory(cpu)

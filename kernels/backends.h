@@ -6,5 +6,8 @@
 bool reference_open(Arena *arena, Kernels *kernels, Error *error);
 bool avx2_open(Arena *arena, Kernels *kernels, Error *error);
 bool avx512_open(Arena *arena, Kernels *kernels, Error *error);
+bool avx512bf16_open(Arena *arena, Kernels *kernels, Error *error);
 bool neon_open(Arena *arena, Kernels *kernels, Error *error);
 bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error);
+
+bool processor_has_avx512bf16(void);

@@ -74,6 +74,25 @@ typedef struct {
     int length;
 } AttentionBackward;
 
+// One way to compute matmul, and the row counts at which it differs from a table's first.
+typedef struct {
+    const char *name;
+    Range rows;
+} Variant;
+
+enum { ROW_CLASSES = 5 };
+
+// Row counts near 1, 4, 16 and 64, and those from 128 on.
+static inline int row_class(int rows) {
+    return (rows >= 2) + (rows >= 8) + (rows >= 32) + (rows >= 128);
+}
+
+// What kernels_tune chose for one shape of matrix.
+typedef struct TunedShape {
+    int outputs, inputs, variants[ROW_CLASSES];
+    const struct TunedShape *next;
+} TunedShape;
+
 typedef struct Kernels Kernels;
 
 struct Kernels {
@@ -81,6 +100,11 @@ struct Kernels {
     Device *device;
     KernelLimits limits;
     void *workspace;
+
+    const Variant *variants; // a back end may have none
+    int variant_count;
+    int variant; // for the shapes that are not in the list `tuned`
+    const TunedShape *tuned;
 
     // A matrix needs this many zeroed bytes, aligned to 256, before it is packed.
     size_t (*matrix_bytes)(Format format, int rows, int cols);
@@ -199,6 +223,18 @@ struct Kernels {
     void (*matmul_float8)(const Kernels *k, Tensor out, Float8Tensor x, Float8Tensor weight,
                           int chain);
 };
+
+static inline const TunedShape *kernels_tuned_shape(const Kernels *k, Matrix weight) {
+    const TunedShape *shape = k->tuned;
+    while (shape && (shape->outputs != weight.rows || shape->inputs != weight.cols))
+        shape = shape->next;
+    return shape;
+}
+
+static inline int kernels_variant(const Kernels *k, int rows, Matrix weight) {
+    const TunedShape *shape = kernels_tuned_shape(k, weight);
+    return shape ? shape->variants[row_class(rows)] : k->variant;
+}
 
 typedef enum { ISA_AUTO, ISA_SCALAR, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16, ISA_NEON } Isa;
 

@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "base/numbers.h"
+#include "kernels/autotune.h"
 
 Range model_part(const Model *model, Split split) {
     return split_range(split, model->setup.group->rank);
@@ -32,6 +33,12 @@ size_t model_largest_output_bytes(const Model *model) {
                                (size_t)model->setup.logit_rows * model->config.shape.vocabulary);
 }
 
+bool model_tune(Arena *arena, Model *model, const Matrix *shapes, int count, Error *error) {
+    TuneSettings settings = {model->weight_bytes, model->setup.exact_kernels, model->setup.notices};
+    return !model->setup.autotune ||
+           kernels_tune(arena, &model->kernels, shapes, count, settings, error);
+}
+
 bool model_plan(Arena *arena, const ModelConfig *config, ModelSetup setup, Model *model,
                 Error *error) {
     *model = (Model){.config = *config,
@@ -51,7 +58,10 @@ bool model_plan(Arena *arena, const ModelConfig *config, ModelSetup setup, Model
                      &model->kernels, error) &&
         ALLOC(arena, model->layers, config->layers, error));
     model->weight_bytes = model_lay_out_weights(model, NULL);
-    return true;
+    const LayerWeights *layer = &model->layers[0];
+    const Matrix shapes[] = {layer->qkv.matrix, layer->output.matrix, layer->gate_up.matrix,
+                             layer->down.matrix, model->head.matrix};
+    return model_tune(arena, model, shapes, COUNT_OF(shapes), error);
 }
 
 static bool upload_rotations(Arena *scratch, Model *model, Tensor rotations, Error *error) {

@@ -19,7 +19,8 @@ typedef struct {
     Isa isa;
     Format format;
     DotRule dot;
-    bool exact_kernels;
+    bool exact_kernels, autotune;
+    Notices notices;
     // The fast plan: o_proj and down_proj are split by input and their partial sums all-reduced.
     // Otherwise every matrix is split by output, and no rank adds another's partial sums.
     bool split_inputs;
@@ -71,6 +72,9 @@ static inline Tensor slot_vector(WeightSlot slot) {
 size_t model_lay_out_weights(Model *model, void *memory);
 
 Matrix model_take_matrix(const Model *model, Slab *slab, int rows, int cols);
+
+// With `autotune`, tunes the kernels for matrices beyond the forward pass's, as model_plan does.
+bool model_tune(Arena *arena, Model *model, const Matrix *shapes, int count, Error *error);
 
 // This rank's part of a split.
 Range model_part(const Model *model, Split split);

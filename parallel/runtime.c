@@ -24,6 +24,7 @@ const Option runtime_option_table[] = {
     {"device", OPTION_CHOICE, AT(device), NULL, "auto takes a GPU unless the model is tiny",
      .choices = device_names},
     {"isa", OPTION_CHOICE, AT(isa), NULL, "the CPU kernels", .choices = isa_names},
+    {"autotune", OPTION_FLAG, AT(autotune), NULL, "time the matrix kernels' variants at start-up"},
     {"threads", OPTION_INT, AT(threads), "N", "for each rank (default: its share of the cores)", 1,
      1024},
     {"transport", OPTION_CHOICE, AT(transport), NULL, "how ranks exchange data",
@@ -127,8 +128,11 @@ static bool open_trace(Arena *arena, RuntimeOptions options, Runtime *runtime, E
 
 bool runtime_start(Arena *arena, World *world, RuntimeOptions options, bool small_model,
                    Notices notices, Runtime *runtime, Error *error) {
-    *runtime =
-        (Runtime){.world = world, .format = options.dtype, .isa = options.isa, .notices = notices};
+    *runtime = (Runtime){.world = world,
+                         .format = options.dtype,
+                         .isa = options.isa,
+                         .autotune = options.autotune,
+                         .notices = notices};
     TRY(world_settle(world, check_options(arena, &options, runtime, error), error) &&
         set_determinism(world, options.determinism, &runtime->determinism, error));
     // Tracing operations takes collectives, so all ranks do it or none.

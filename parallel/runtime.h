@@ -13,6 +13,7 @@ typedef struct {
     int isa;       // an Isa
     int transport; // a TransportChoice
     int threads, expected_ranks;
+    bool autotune;
     double timeout_seconds;
     const char *trace_folder;
     int trace_level; // a TraceLevel, or -1 for the environment's
@@ -32,6 +33,7 @@ typedef struct {
     Determinism determinism;
     Format format; // of operands
     Isa isa;
+    bool autotune;
     Device *device;
     Group *everyone;
     Trace *trace; // NULL without --trace

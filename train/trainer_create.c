@@ -128,6 +128,15 @@ static bool create_batch(Arena *arena, Trainer *trainer, Error *error) {
            (trainer->device_page_table = device->alloc(device, arena, table, error));
 }
 
+static bool tune_transposed(Arena *arena, Trainer *trainer, Error *error) {
+    const Parameters *parameters = &trainer->parameters;
+    Matrix *shapes;
+    TRY(ALLOC(arena, shapes, parameters->count, error));
+    for (int i = 0; i < parameters->count; i++)
+        shapes[i] = parameters->list[i].transposed;
+    return model_tune(arena, &trainer->model, shapes, parameters->count, error);
+}
+
 static bool allocate(Arena *arena, Trainer *trainer, const ModelConfig *config, Mesh mesh,
                      Error *error) {
     Runtime *runtime = trainer->runtime;
@@ -146,6 +155,8 @@ static bool allocate(Arena *arena, Trainer *trainer, const ModelConfig *config, 
                               .isa = runtime->isa,
                               .format = runtime->format,
                               .dot = arithmetic_rule(runtime->determinism.arithmetic),
+                              .autotune = runtime->autotune,
+                              .notices = runtime->notices,
                               .exact_kernels = runtime->determinism.exact,
                               .training = true,
                               .float8 = setup.float8,
@@ -158,8 +169,9 @@ static bool allocate(Arena *arena, Trainer *trainer, const ModelConfig *config, 
            model_allocate(arena, model, error) &&
            parameters_create(arena, model, mesh, setup.parameters, &trainer->parameters, error) &&
            create_batch(arena, trainer, error) && create_activations(arena, trainer, error) &&
-           (!setup.parameters.trains || (create_gradients(arena, trainer, error) &&
-                                         create_family_gradients(arena, trainer, error))) &&
+           (!setup.parameters.trains ||
+            (tune_transposed(arena, trainer, error) && create_gradients(arena, trainer, error) &&
+             create_family_gradients(arena, trainer, error))) &&
            probe_open(arena, runtime, model, setup.records, &trainer->observer, error);
 }
 

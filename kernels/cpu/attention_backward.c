@@ -145,8 +145,8 @@ static void add_to_queries(const Head *head, Tensor out, bool diagonal, bool res
     for (int first = 0, step = diagonal ? STAIR : KEY_BLOCK; first < out.rows; first += step) {
         int count = MIN(step, out.rows - first);
         Panels keys = panels_inputs(head->key_columns, 0, keys_seen(first + count, diagonal));
-        product_into(head->rule, tensor_rows(out, first, count), head->scratch->scores,
-                     wide_rows_slice(gradients, first, count), keys, resume);
+        product_into(head->rule, usual_tiling(), tensor_rows(out, first, count),
+                     head->scratch->scores, wide_rows_slice(gradients, first, count), keys, resume);
     }
 }
 

@@ -49,6 +49,8 @@ typedef struct {
 
 Page find_page(KvPages cache, Heads heads, int sequence, int block, int kv_head) PER_ISA(find_page);
 
+void offer_variants(Kernels *kernels) PER_ISA(offer_variants);
+
 size_t attention_scratch_bytes(int head_size) PER_ISA(attention_scratch_bytes);
 size_t attention_backward_scratch_bytes(int head_size) PER_ISA(attention_backward_scratch_bytes);
 size_t wide_operand_floats(KernelLimits limits) PER_ISA(wide_operand_floats);

@@ -11,8 +11,45 @@ enum {
     PIECE_TOKENS = 1024,              // that weight_gradient sums over
 };
 
+enum { USUAL, TWO_STREAMS, FAR_PREFETCH, SHORT_TILES, UNPACK, WIDEN, VARIANT_COUNT };
+
+static const Variant variants[VARIANT_COUNT] = {
+    [USUAL] = {"usual", {0, INT_MAX}},
+    [TWO_STREAMS] = {"two streams", {1, 2}},
+    [FAR_PREFETCH] = {"far prefetch", {1, 2}},
+    [SHORT_TILES] = {"short tiles", {2 * TILE_ROWS / 3 + 1, INT_MAX}},
+#ifdef vector_dot_pairs
+    [UNPACK] = {"unpack for fma", {1, INT_MAX}},
+    [WIDEN] = {"widen for fma", {TILE_ROWS + 1, INT_MAX}},
+#else
+    [UNPACK] = {"unpack", {WIDEN_ROWS, INT_MAX}},
+    [WIDEN] = {"widen", {TILE_ROWS + 1, WIDEN_ROWS}},
+#endif
+};
+
+void offer_variants(Kernels *kernels) {
+    kernels->variants = variants;
+    kernels->variant_count = uses_tensor_cores(kernels->limits.dot) ? 0 : VARIANT_COUNT;
+}
+
+static Tiling tiling_of(int variant) {
+    Tiling tiling = usual_tiling();
+    if (variant == TWO_STREAMS)
+        tiling.streams = 2;
+    if (variant == FAR_PREFETCH)
+        tiling.stream_ahead *= 3;
+    if (variant == SHORT_TILES)
+        tiling.tile_rows = 2 * TILE_ROWS / 3;
+    if (variant == UNPACK || variant == WIDEN) {
+        tiling.widen_rows = variant == WIDEN ? TILE_ROWS + 1 : INT_MAX;
+        tiling.dot_pairs = false;
+    }
+    return tiling;
+}
+
 typedef struct {
     const Kernels *k;
+    Tiling tiling;
     Tensor out;
     WideRows wide_x;
     Panels weight;
@@ -31,7 +68,7 @@ static void multiply_part(const void *context, int index, int thread) {
     Range panels =
         even_part(CEIL_DIV(job->out.cols, PANEL), job->column_parts, index % job->column_parts);
     int first = panels.begin * PANEL, count = MIN(panels.end * PANEL, job->out.cols) - first;
-    product_into(job->k->limits.dot,
+    product_into(job->k->limits.dot, job->tiling,
                  tensor_cols(tensor_rows(job->out, rows.begin, range_size(rows)), first, count),
                  thread_scratch(job->k, thread),
                  wide_rows_slice(job->wide_x, rows.begin, range_size(rows)),
@@ -46,9 +83,11 @@ static int count_column_parts(Tensor out, int depth, int threads) {
     return MIN(parts, CEIL_DIV(out.cols, PANEL));
 }
 
-static void multiply(const Kernels *k, Tensor out, WideRows x, Panels weight, bool resume) {
+static void multiply(const Kernels *k, Tiling tiling, Tensor out, WideRows x, Panels weight,
+                     bool resume) {
     Threads *threads = k->device->threads;
     Matmul job = {k,
+                  tiling,
                   out,
                   x,
                   weight,
@@ -74,22 +113,23 @@ static void widen_x(const void *context, int row) {
     widen_row(job->to, row, tensor_at(job->from, row, 0), job->from.format, job->from.cols);
 }
 
-static void matmul_rows(const Kernels *k, Tensor out, Tensor x, Panels weight) {
+static void matmul_rows(const Kernels *k, Tensor out, Tensor x, Matrix matrix) {
     const Workspace *workspace = k->workspace;
+    Tiling tiling = tiling_of(kernels_variant(k, x.rows, matrix));
     WideRows wide = wide_rows_at(workspace->wide, x.rows);
     int step = piece_size(x.cols, (int)(workspace->wide_floats / x.rows), DOT_BLOCK);
     for (int input = 0; input == 0 || input < x.cols; input += step) {
         Tensor piece = tensor_cols(x, input, MIN(step, x.cols - input));
         for_each_row(k, piece, widen_x, &(Widening){wide, piece});
-        multiply(k, out, wide, panels_inputs(weight, input, piece.cols), input > 0);
+        multiply(k, tiling, out, wide, panels_inputs(matrix_panels(matrix), input, piece.cols),
+                 input > 0);
     }
 }
 
 void cpu_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
     for (int row = 0, step = piece_size(x.rows, PIECE_ROWS, 1); row < x.rows; row += step) {
         int count = MIN(step, x.rows - row);
-        matmul_rows(k, tensor_rows(out, row, count), tensor_rows(x, row, count),
-                    matrix_panels(weight));
+        matmul_rows(k, tensor_rows(out, row, count), tensor_rows(x, row, count), weight);
     }
 }
 
@@ -115,7 +155,8 @@ static void add_tokens(const Kernels *k, Tensor out, Tensor gradient, Tensor x, 
     for (int row = 0, step = piece_size(out.rows, PIECE_ROWS, PANEL); row < out.rows; row += step) {
         WideRows wide = wide_rows_at(workspace->wide, MIN(step, out.rows - row));
         widen_transposed(k, wide, tensor_cols(gradient, row, wide.rows));
-        multiply(k, tensor_rows(out, row, wide.rows), wide, matrix_panels(columns), resume);
+        multiply(k, usual_tiling(), tensor_rows(out, row, wide.rows), wide, matrix_panels(columns),
+                 resume);
     }
 }
 

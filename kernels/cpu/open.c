@@ -23,12 +23,38 @@ static bool alloc_workspace(Arena *arena, Device *device, KernelLimits limits, W
            ALLOC(arena, workspace->segment_starts, limits.rows + 1, error);
 }
 
+// This processor's vdpbf16ps is not taken on trust: it must equal the fma chain, which
+// f32 panels always get. The exponents are far enough apart that any other order would show.
+static bool check_dot_pairs(Error *error) {
+    enum { ROWS = 3, VALUES = (PANEL + ROWS) * DOT_BLOCK };
+    _Alignas(Vector) float values[VALUES], words[PANEL * DOT_BLOCK];
+    _Alignas(Vector) float sums[2][ROWS * PRODUCT_WIDTH] = {0};
+    for (int i = 0; i < VALUES; i++) {
+        RandomWords random = random_block((RandomSource){0}, i);
+        values[i] = round_bf16_operand((float)(int32_t)random.word[0] * 0x1p-31f /
+                                       (float)(1 << random.word[1] % 12));
+    }
+    for (Format format = FORMAT_BF16; format <= FORMAT_F32; format++) {
+        Panels w = panels_at(words, format, PANEL, DOT_BLOCK);
+        for (size_t output = 0; output < PANEL; output++)
+            pack_along(w, (int)output, 0, values + (ROWS + output) * DOT_BLOCK, DOT_BLOCK);
+        product((DotRule){0}, sums[format], wide_rows_at(values, ROWS), w);
+    }
+    for (size_t i = 0; i < COUNT_OF(sums[0]); i++)
+        if (bits_of(sums[0][i]) != bits_of(sums[1][i]))
+            return BROKEN(error, "this processor's vdpbf16ps does not give the bits of the ieee "
+                                 "arithmetic; use --isa avx512");
+    return true;
+}
+
 bool ISA_OPEN(Arena *arena, Kernels *kernels, Error *error) {
     Workspace *workspace;
+    TRY(!usual_tiling().dot_pairs || check_dot_pairs(error));
     TRY(ALLOC(arena, workspace, 1, error) &&
         alloc_workspace(arena, kernels->device, kernels->limits, workspace, error));
     kernels->name = ISA_NAME;
     kernels->workspace = workspace;
+    offer_variants(kernels);
     kernels->matrix_bytes = cpu_matrix_bytes;
     kernels->kv_page_bytes = cpu_kv_page_bytes;
     kernels->pack = cpu_pack;

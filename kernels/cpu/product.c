@@ -1,11 +1,6 @@
 #include "kernels/cpu/product.h"
 
-enum {
-    CACHE_LINE = 64,
-    STREAM_AHEAD = 768, // bytes by which a single row's prefetches lead
-    MOST_PANELS = 4,    // in a tile
-    WIDEN_ROWS = 48,    // from here on, widening bf16 once beats unpacking it in every tile
-};
+enum { CACHE_LINE = 64 };
 
 // Rows of totals; NULL stands for zeros.
 typedef struct {
@@ -31,6 +26,7 @@ typedef struct {
     int pairs;
     const char *ahead; // weights to prefetch, `ahead_step` bytes further with each pair
     size_t ahead_step;
+    bool dot_pairs; // only for bf16
 } Tile;
 
 // Half a panel's weights for the even (0) or odd (1) input of a pair.
@@ -57,7 +53,35 @@ TEMPLATE void add_input(Vector chains[][2 * MOST_PANELS], const char *w, size_t 
     }
 }
 
-TEMPLATE void run_tile(const Tile *tile, Format format, size_t rows, size_t panels) {
+#ifdef vector_dot_pairs
+// `x` holds a pair of bf16 in each word.
+TEMPLATE void add_pair(Vector chains[][2 * MOST_PANELS], const char *w, size_t panel_bytes,
+                       const uint32_t *x, size_t rows, size_t panels) {
+    UNROLLED for (size_t p = 0; p < panels; p++) {
+        Vector low = vector_load(w + p * panel_bytes);
+        Vector high = vector_load(w + p * panel_bytes + sizeof(Vector));
+        UNROLLED for (size_t r = 0; r < rows; r++) {
+            Vector inputs = (Vector)((VectorBits){0} + x[r * DOT_BLOCK / 2]);
+            chains[r][2 * p] = vector_dot_pairs(low, inputs, chains[r][2 * p]);
+            chains[r][2 * p + 1] = vector_dot_pairs(high, inputs, chains[r][2 * p + 1]);
+        }
+    }
+}
+
+// Whole blocks, so that the loop has no remainder.
+static void narrow_rows(uint32_t *restrict pairs, const float *restrict x, size_t rows) {
+    for (size_t i = 0; i < rows * DOT_BLOCK / 2; i++)
+        pairs[i] = bits_of(x[2 * i]) >> 16 | bits_of(x[2 * i + 1]);
+}
+#endif
+
+TEMPLATE void run_tile(const Tile *tile, Format format, bool dot_pairs, size_t rows,
+                       size_t panels) {
+#ifdef vector_dot_pairs
+    _Alignas(Vector) uint32_t x_pairs[TILE_ROWS * DOT_BLOCK / 2];
+    if (dot_pairs)
+        narrow_rows(x_pairs, tile->x, rows);
+#endif
     Vector chains[TILE_ROWS][2 * MOST_PANELS];
     UNROLLED for (size_t r = 0; r < rows; r++) {
         UNROLLED for (size_t v = 0; v < 2 * panels; v++) chains[r][v] = vector_broadcast(0);
@@ -76,8 +100,14 @@ TEMPLATE void run_tile(const Tile *tile, Format format, size_t rows, size_t pane
         }
         if (panels == 1)
             __builtin_prefetch(next_x);
-        add_input(chains, w, panel_bytes, x, 1, format, rows, panels);
-        add_input(chains, w, panel_bytes, x, 0, format, rows, panels);
+#ifdef vector_dot_pairs
+        if (dot_pairs)
+            add_pair(chains, w, panel_bytes, x_pairs + (tile->pairs - pair), rows, panels);
+#endif
+        if (!dot_pairs) {
+            add_input(chains, w, panel_bytes, x, 1, format, rows, panels);
+            add_input(chains, w, panel_bytes, x, 0, format, rows, panels);
+        }
         w += pair_bytes(format), ahead += ahead_step, x += 2, next_x += 2 * rows;
     }
     Sums from = tile->from, to = tile->to; // a chain is never -0, so it is its own sum with +0
@@ -102,10 +132,12 @@ TEMPLATE int most_panels(int rows) {
 TEMPLATE void run_if_shape(const Tile *tile, Format format, int rows, int panels) {
     if (rows > TILE_ROWS || panels > most_panels(rows))
         return;
-    if (format == FORMAT_BF16)
-        run_tile(tile, FORMAT_BF16, rows, panels);
+    if (format == FORMAT_F32)
+        run_tile(tile, FORMAT_F32, false, rows, panels);
+    else if (usual_tiling().dot_pairs && tile->dot_pairs)
+        run_tile(tile, FORMAT_BF16, true, rows, panels);
     else
-        run_tile(tile, FORMAT_F32, rows, panels);
+        run_tile(tile, FORMAT_BF16, false, rows, panels);
 }
 
 // Has one copy of the tile for each shape that the instruction set allows.
@@ -149,14 +181,15 @@ static inline void prefetch_sums(Sums sums, size_t rows) {
 }
 
 // Runs `tile` down all rows in even shares, and spreads the prefetching of `ahead_bytes` over them.
-static void multiply_rows(Tile tile, Format format, int rows, int panels, unsigned ahead_bytes) {
+static void multiply_rows(Tiling tiling, Tile tile, Format format, int rows, int panels,
+                          unsigned ahead_bytes) {
     _Alignas(CACHE_LINE) float wide[DOT_BLOCK * PANEL];
-    if (format == FORMAT_BF16 && rows >= WIDEN_ROWS) {
+    if (format == FORMAT_BF16 && rows >= tiling.widen_rows && panels == 1) {
         widen_panel(wide, tile.w, tile.pairs);
         tile.w = (const char *)wide;
         format = FORMAT_F32;
     }
-    int tiles = CEIL_DIV(rows, TILE_ROWS), share = rows / tiles, longer = rows % tiles;
+    int tiles = CEIL_DIV(rows, tiling.tile_rows), share = rows / tiles, longer = rows % tiles;
     tile.ahead_step = CEIL_DIV(ahead_bytes, MAX(tiles * tile.pairs, 1));
     for (int i = 0; i < tiles; i++) {
         int count = share + (i < longer);
@@ -175,9 +208,13 @@ static int block_pairs(Panels w, int input) {
     return CEIL_DIV(MIN(DOT_BLOCK, w.inputs - input), 2);
 }
 
+static int panels_at_once(Tiling tiling, int rows) {
+    return rows == 1 ? tiling.streams : most_panels(rows);
+}
+
 // Takes all of w's panels through each block in turn, prefetching whatever comes next.
-static void multiply_strip(Route route, WideRows x, Panels w) {
-    int panels = CEIL_DIV(w.outputs, PANEL), step = most_panels(x.rows);
+static void multiply_strip(Tiling tiling, Route route, WideRows x, Panels w) {
+    int panels = CEIL_DIV(w.outputs, PANEL), step = panels_at_once(tiling, x.rows);
     for (int input = 0; (input == 0 && !route.start.data) || input < w.inputs; input += DOT_BLOCK)
         for (int panel = 0; panel < panels; panel += step) {
             int next_panel = panel + step, next_input = input;
@@ -193,25 +230,26 @@ static void multiply_strip(Route route, WideRows x, Panels w) {
                          .w = panels_element(w, output, input),
                          .panel_bytes = w.panel_bytes,
                          .pairs = block_pairs(w, input),
-                         .ahead = panels_element(w, (size_t)next_panel * PANEL, next_input)};
+                         .ahead = panels_element(w, (size_t)next_panel * PANEL, next_input),
+                         .dot_pairs = tiling.dot_pairs};
             int ahead_pairs = block_pairs(w, next_input);
             if (x.rows == 1) { // several streams at once run faster with a short lead
-                tile.ahead = tile.w + STREAM_AHEAD;
+                tile.ahead = tile.w + tiling.stream_ahead;
                 ahead_pairs = tile.pairs;
             }
-            multiply_rows(tile, w.format, x.rows, MIN(step, panels - panel),
+            multiply_rows(tiling, tile, w.format, x.rows, MIN(step, panels - panel),
                           ahead_pairs * pair_bytes(w.format));
         }
 }
 
 // Few rows read the weights in the order of memory; many keep a block of x in the cache instead.
-static void multiply(Route route, WideRows x, Panels w) {
-    int strip = x.rows <= TILE_ROWS ? most_panels(x.rows) * PANEL : PRODUCT_WIDTH;
+static void multiply(Tiling tiling, Route route, WideRows x, Panels w) {
+    int strip = x.rows <= TILE_ROWS ? panels_at_once(tiling, x.rows) * PANEL : PRODUCT_WIDTH;
     for (int first = 0; first < w.outputs; first += strip) {
         Route part = {sums_at(route.start, 0, first), route.between, sums_at(route.end, 0, first)};
         if (route.between.data == route.end.data)
             part.between = part.end;
-        multiply_strip(part, x, panels_slice(w, first, MIN(strip, w.outputs - first)));
+        multiply_strip(tiling, part, x, panels_slice(w, first, MIN(strip, w.outputs - first)));
     }
 }
 
@@ -224,7 +262,7 @@ void product(DotRule rule, float *sums, WideRows x, Panels w) {
     if (uses_tensor_cores(rule))
         tensor_core_product(rule, sums_tensor(sums, x, w), x, w, false, NULL);
     else
-        multiply((Route){.between = rows, .end = rows}, x, w);
+        multiply(usual_tiling(), (Route){.between = rows, .end = rows}, x, w);
 }
 
 void product_onto(DotRule rule, float *sums, WideRows x, Panels w) {
@@ -232,24 +270,26 @@ void product_onto(DotRule rule, float *sums, WideRows x, Panels w) {
     if (uses_tensor_cores(rule))
         tensor_core_product(rule, sums_tensor(sums, x, w), x, w, true, NULL);
     else
-        multiply((Route){rows, rows, rows}, x, w);
+        multiply(usual_tiling(), (Route){rows, rows, rows}, x, w);
 }
 
 // Tiles write whole panels, so only a last, partial one is copied.
-void product_into(DotRule rule, Tensor out, float *sums, WideRows x, Panels w, bool resume) {
+void product_into(DotRule rule, Tiling tiling, Tensor out, float *sums, WideRows x, Panels w,
+                  bool resume) {
     if (uses_tensor_cores(rule)) {
         tensor_core_product(rule, out, x, w, resume, NULL);
         return;
     }
     int whole = out.cols / PANEL * PANEL;
     Sums none = {0}, scratch = {sums, PRODUCT_WIDTH}, direct = {out.data, out.stride};
-    multiply((Route){resume ? direct : none, scratch, direct}, x, panels_slice(w, 0, whole));
+    multiply(tiling, (Route){resume ? direct : none, scratch, direct}, x,
+             panels_slice(w, 0, whole));
     if (whole == out.cols)
         return;
     size_t bytes = (out.cols - whole) * sizeof *sums;
     for (int row = 0; row < out.rows && resume; row++)
         memcpy(sums + (size_t)row * PRODUCT_WIDTH, tensor_at(out, row, whole), bytes);
-    multiply((Route){resume ? scratch : none, scratch, scratch}, x,
+    multiply(tiling, (Route){resume ? scratch : none, scratch, scratch}, x,
              panels_slice(w, whole, out.cols - whole));
     for (int row = 0; row < out.rows; row++)
         memcpy(tensor_at(out, row, whole), sums + (size_t)row * PRODUCT_WIDTH, bytes);

@@ -5,9 +5,13 @@
 #include "kernels/cpu/vector.h"
 #include "kernels/tensor_core.h"
 
+#include <limits.h>
+
 enum {
     PANEL = 2 * LANES,   // outputs that are stored together
     PRODUCT_WIDTH = 128, // the most outputs of a product, and the stride of its sums
+    MOST_PANELS = 4,     // in a tile
+    WIDEN_ROWS = TILE_ROWS > 6 ? 192 : 48, // taller tiles share more of their unpacking
 };
 
 // The operand whose outputs lie across vector lanes, as [panel][input / 2][PANEL][input % 2] in
@@ -25,6 +29,23 @@ typedef struct {
     int rows;
     size_t block_stride;
 } WideRows;
+
+// How an `ieee` product is cut into tiles. No choice changes a bit.
+typedef struct {
+    int tile_rows;    // at most TILE_ROWS
+    int widen_rows;   // from here on, bf16 is widened once and not unpacked in every tile
+    int streams;      // panels that a single row takes at once, at most MOST_PANELS
+    int stream_ahead; // bytes by which its prefetches lead
+    bool dot_pairs;   // bf16 that is not widened goes to vector_dot_pairs, if there is one
+} Tiling;
+
+static inline Tiling usual_tiling(void) {
+#ifdef vector_dot_pairs
+    return (Tiling){TILE_ROWS, INT_MAX, MOST_PANELS, 768, true};
+#else
+    return (Tiling){TILE_ROWS, WIDEN_ROWS, MOST_PANELS, 768, false};
+#endif
+}
 
 static inline size_t pair_bytes(Format format) {
     return format_size(format) * 2 * PANEL;
@@ -98,8 +119,8 @@ void product(DotRule rule, float *sums, WideRows x, Panels w) PER_ISA(product);
 void product_onto(DotRule rule, float *sums, WideRows x, Panels w) PER_ISA(product_onto);
 
 // Either of them for a tensor of any width, through the scratch `sums`.
-void product_into(DotRule rule, Tensor out, float *sums, WideRows x, Panels w, bool resume)
-    PER_ISA(product_into);
+void product_into(DotRule rule, Tiling tiling, Tensor out, float *sums, WideRows x, Panels w,
+                  bool resume) PER_ISA(product_into);
 
 // A product for one block of inputs, of which each row sees only the first depths[row]. The rest of
 // either operand may hold any bits. Depths ascend, and it is fastest if they do so slowly.

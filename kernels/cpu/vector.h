@@ -7,6 +7,7 @@
 //   vector_multiply_halves(a, b)   in each 64-bit lane, the product of the two low halves
 //   vector_truncate(x)             to 32-bit integers, toward zero; anything if out of range
 //   vector_max_shorts(a, b)        of signed 16-bit lanes
+//   vector_dot_pairs(a, b, sum)    optional: two fma on each lane's pair of bf16, the odd one first
 #pragma once
 
 #include VECTOR_HEADER

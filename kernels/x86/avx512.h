@@ -3,8 +3,10 @@
 
 #include <immintrin.h>
 
+#ifndef ISA_NAME // of a set that extends this one
 #define ISA_NAME "avx512"
 #define ISA_OPEN avx512_open
+#endif
 
 enum { LANES = 16, TILE_ROWS = 12 };
 

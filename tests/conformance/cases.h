@@ -6,6 +6,7 @@
 void pack_and_embed_conform(void **state);
 void matmul_conforms_at_every_edge(void **state);
 void matmul_conforms_on_large_shapes(void **state);
+void matmul_conforms_in_every_variant(void **state);
 void matmul_follows(void **state);
 
 // elementwise.c

@@ -28,6 +28,7 @@ static const struct {
     TEST(pack_and_embed_conform),
     TEST(matmul_conforms_at_every_edge),
     TEST(matmul_conforms_on_large_shapes),
+    TEST(matmul_conforms_in_every_variant),
     TEST(fill_normal_conforms),
     TEST(add_norm_conforms),
     TEST(swiglu_conforms),

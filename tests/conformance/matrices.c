@@ -47,6 +47,20 @@ static void matmul_scenario(Trial *trial, const void *context) {
                      weight);
 }
 
+// The reference, and a back end that runs out of variants, repeat the first.
+static void variants_scenario(Trial *trial, const void *context) {
+    enum { MOST_VARIANTS = 8 };
+    const Shape *shape = context;
+    Matrix weight = packed_matrix(trial, shape);
+    Tensor x =
+        upload_aligned(trial, "x", host_operand(trial, shape->rows, shape->depth, shape->values));
+    Kernels k = *trial->k;
+    for (int variant = 1; variant < MOST_VARIANTS; variant++) {
+        k.variant = variant < k.variant_count ? variant : 0;
+        k.matmul(&k, output(trial, "out", FORMAT_F32, shape->rows, shape->outputs), x, weight);
+    }
+}
+
 static void check(const Backend *backend, Scenario scenario, Shape shape) {
     KernelLimits limits = least_limits();
     limits.rows = MAX(shape.rows, 1);
@@ -102,6 +116,14 @@ void matmul_conforms_on_large_shapes(void **state) {
                                     {700, 830, 260}, {1403, 1530, 131}, {520, 17, 4229}};
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check_matmul(*state, shapes[i][0], shapes[i][1], shapes[i][2], ORDINARY);
+}
+
+void matmul_conforms_in_every_variant(void **state) {
+    static const int shapes[][2] = {{1, 230}, {4, 70}, {7, 37}, {13, 37}, {49, 33}};
+    const Backend *backend = *state;
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        check(backend, variants_scenario,
+              (Shape){shapes[i][0], shapes[i][1], 141, backend->exact ? ORDINARY : INTEGERS});
 }
 
 void matmul_follows(void **state) {

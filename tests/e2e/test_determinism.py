@@ -1,6 +1,7 @@
 """With --deterministic no layout changes a bit; without it, a layout does."""
 
 import functools
+import json
 import os
 import re
 from array import array
@@ -70,6 +71,15 @@ def test_mpi_collectives(job, ranks):
     result = generate(*job, "--transport", "mpi", ranks=ranks)
     assert result["metadata"]["transport"] == "mpi"
     assert bits(result) == plain_bits(*job)
+
+
+def test_autotuning(job):
+    need_isa("avx2")
+    done = run("generate", "--out", *job, "--autotune", ranks=2)
+    assert re.search(r"autotune: timed \d matrix shapes", done.stderr)
+    assert "changes bits" not in done.stderr
+    assert bits(json.loads(done.stdout)) == plain_bits(*job)
+    assert "no variants" in run("generate", "--autotune", "--isa", "scalar").stderr
 
 
 @pytest.mark.parametrize("isa", ISAS)

@@ -58,6 +58,11 @@ def test_threads_instruction_sets_and_transports(tmp_path, job, one_rank):
     assert contents(tmp_path / "mpi") == one_rank
 
 
+def test_autotuning(tmp_path, job, one_rank):
+    assert "autotune" in train(tmp_path, "--autotune", **job).stderr
+    assert contents(tmp_path) == one_rank
+
+
 def test_another_compiler(tmp_path, job, one_rank):
     other = os.environ.get("LOCKSTEP_OTHER_PROGRAM") or pytest.skip("no second build is named")
     train(tmp_path, program=other, **job)
