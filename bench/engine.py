@@ -30,6 +30,7 @@ def wall_seconds(*command: object) -> float:
 @dataclass(frozen=True)
 class Bench(Contest):
     llama_bench: Path | None
+    llama_batched_bench: Path | None
     cache: Path
     checkpoint: Path | None
 
@@ -44,12 +45,17 @@ class Bench(Contest):
         exact: bool = True,
         device: str = "cpu",
         trace: str | None = None,
+        batch: int = 1,
         samples: int = 1,
     ) -> Any:
         """The metadata of a run that feeds `prompt` tokens and then decodes `steps` more."""
         processors = processors or self.threads
         flags = [f"--model={model}", f"--device={device}", "--seed=1", "--temperature=0", "--out"]
-        flags += [f"--prompt-ids={list(range(1, prompt + 1))}", "--ignore-eos"]
+        flags += [
+            f"--prompt-ids={list(range(1, prompt + 1))}",
+            "--ignore-eos",
+            f"--batch-size={batch}",
+        ]
         flags += [f"--max-new-tokens={steps + 1}", f"--threads={max(processors // ranks, 1)}"]
         flags += [f"--batch-size={samples}"]
         flags += ["--deterministic"] if exact else []
@@ -64,19 +70,45 @@ class Bench(Contest):
     def prefill(self, shape: str, size: int, **layout: Any) -> float:
         return float(self.generate(f"random:{shape}", size, 0, **layout)["prefill_tokens_per_sec"])
 
-    def peer(self, prompt: int, steps: int) -> float:
-        """Tokens a second on the 1B shape, with or without flash attention; 0 without a peer."""
-        if not self.llama_bench:
-            return 0
+    def peer_model(self) -> Path:
         model = self.cache / "random-1B-bf16.gguf"
         if not model.exists():
             from peer_model import write_model  # the only user of numpy and gguf
 
             write_model(model, PRESETS["1B"])
-        flags = ["-m", model, "-p", prompt, "-n", steps, "-t", self.threads, "-ngl", 0]
+        return model
+
+    def peer(self, prompt: int, steps: int) -> float:
+        """Tokens a second on the 1B shape, with or without flash attention; 0 without a peer."""
+        if not self.llama_bench:
+            return 0
+        flags = ["-m", self.peer_model(), "-p", prompt, "-n", steps, "-t", self.threads, "-ngl", 0]
         flags += ["-fa", "0,1", "-r", 1, "-o", "json"]
         results = json.loads(run(self.llama_bench, *flags, processors=self.threads))
         return max(float(result["avg_ts"]) for result in results)
+
+    def batched_peer(self, batch: int, steps: int) -> float:
+        """The same for the total speed of decoding several sequences."""
+        if not self.llama_batched_bench:
+            return 0
+        command = [self.llama_batched_bench, "-m", self.peer_model(), "-c", 256 * batch, "-ngl", 0]
+        command += [
+            "-npp",
+            1,
+            "-ntg",
+            steps,
+            "-npl",
+            batch,
+            "-t",
+            self.threads,
+            "-tb",
+            self.threads,
+        ]
+        outputs = [
+            run(*command, "-fa", flash, "--output-format", "jsonl", processors=self.threads)
+            for flash in ("on", "off")
+        ]
+        return max(map(float, re.findall(r'"speed_tg": ([\d.]+)', "".join(outputs))))
 
     def bandwidth(self, where: int | str) -> float:
         """GB/s for a thread count or "cuda"."""
@@ -87,9 +119,9 @@ class Bench(Contest):
         return float(figures[0])
 
 
-def peer_row(work: str, reach: float, ours: float, peer: float) -> Row:
+def peer_row(work: str, reach: float | None, ours: float, peer: float) -> Row:
     if peer == 0:
-        return Row(work, f"{reach}x", f"{ours:.1f} tokens/s; no --llama-bench", "not run")
+        return Row(work, f"{reach}x" if reach else "", f"{ours:.1f} tokens/s; no peer", "not run")
     return ratio_row(work, reach, ours, peer, "tokens/s")
 
 
@@ -121,6 +153,15 @@ def sharing_rows(bench: Bench) -> Iterator[Row]:
     work = "Prefill time of 16 samples of 1,000 tokens against one, 135M"
     measured = f"{many / one:.2f}x ({many:.2f} against {one:.2f} s)"
     yield Row(work, "under 1.3x", measured, verdict(many < 1.3 * one))
+
+
+def batch_rows(bench: Bench) -> Iterator[Row]:
+    decode = partial(bench.decode, "1B", 16)
+    many, one, peer = bench.fastest(
+        partial(decode, batch=32), decode, partial(bench.batched_peer, 32, 16)
+    )
+    yield ratio_row("CPU decode of 32 sequences, 1B, against one", 5, many, one, "tokens/s")
+    yield peer_row("The same 32 against llama.cpp", None, many, peer)
 
 
 def ranks_rows(bench: Bench) -> Iterator[Row]:
@@ -201,6 +242,7 @@ MEASUREMENTS = {
     "decode": decode_rows,
     "prefill": prefill_rows,
     "sharing": sharing_rows,
+    "batch": batch_rows,
     "ranks": ranks_rows,
     "modes": modes_rows,
     "checks": checks_rows,
@@ -215,6 +257,7 @@ def parse_arguments() -> tuple[Bench, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--llama-bench", type=Path, help="the peer, built natively for this CPU")
+    add("--llama-batched-bench", type=Path, help="the peer for the batch rows")
     add("--cache", type=Path, default=cache, help="a folder for the peer's model (2.5 GB)")
     add("--checkpoint", type=Path, help="a Hugging Face folder to measure memory with too")
     add("--gpu", action="store_true", help="add the gpu rows")
@@ -225,14 +268,22 @@ def parse_arguments() -> tuple[Bench, list[str]]:
     names += ["gpu"] if options.gpu and "gpu" not in names else []
     if unknown := set(names) - set(MEASUREMENTS):
         parser.error(f"--only takes {', '.join(MEASUREMENTS)}; not {', '.join(unknown)}")
-    needed = [options.llama_bench]
+    peers = [
+        path and path.absolute() for path in (options.llama_bench, options.llama_batched_bench)
+    ]
+    needed = [*peers]
     needed += [options.bin / "kernel_speed"] if {"decode", "gpu"} & set(names) else []
     needed += [options.checkpoint / "config.json"] if options.checkpoint else []
     if missing := [str(path) for path in needed if path and not path.is_file()]:
         parser.error(f"not found: {', '.join(missing)}")
-    peer = options.llama_bench and options.llama_bench.absolute()
     bench = Bench(
-        options.bin, options.threads, options.repeats, peer, options.cache, options.checkpoint
+        options.bin,
+        options.threads,
+        options.repeats,
+        peers[0],
+        peers[1],
+        options.cache,
+        options.checkpoint,
     )
     return bench, names
 

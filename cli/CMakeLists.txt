@@ -1,5 +1,5 @@
 add_executable(lockstep
-  accuracy.c
+  accuracy.c bench.c
   command.c diff.c generate.c inference.c info.c main.c prompts.c replay.c score.c score_trainer.c
   suite.c tokenize.c train.c train_log.c)
 target_link_libraries(lockstep PRIVATE lockstep_core)

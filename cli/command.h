@@ -25,7 +25,7 @@ struct Command {
 
 extern const Command generate_command, score_command, train_command, replay_command,
     tokenize_command, info_command;
-extern const Command suite_command, diff_command, accuracy_command;
+extern const Command suite_command, diff_command, accuracy_command, bench_command;
 
 // Collective. Parses the arguments. After --help it sets `showed_help` and returns false, which
 // ends the command as a success.

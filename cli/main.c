@@ -11,9 +11,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static const Command *const commands[] = {&generate_command, &score_command,    &train_command,
-                                          &suite_command,    &diff_command,     &replay_command,
-                                          &accuracy_command, &tokenize_command, &info_command};
+static const Command *const commands[] = {
+    &generate_command, &score_command,    &train_command, &suite_command,    &diff_command,
+    &replay_command,   &accuracy_command, &bench_command, &tokenize_command, &info_command};
 
 static void print_notice(void *invocation, const char *message) {
     print_remark(invocation, "lockstep: %s", message);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 const char *const dtype_names[] = {"bf16", "f32", NULL};
-static const char *const device_names[] = {"auto", "cpu", "cuda", NULL};
+const char *const device_names[] = {"auto", "cpu", "cuda", NULL};
 static const char *const level_names[] = {"step", "op", NULL};
 
 #define AT(field) offsetof(RuntimeOptions, field)

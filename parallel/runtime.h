@@ -21,7 +21,7 @@ typedef struct {
 } RuntimeOptions;
 
 extern const Option runtime_option_table[];
-extern const char *const dtype_names[];
+extern const char *const dtype_names[], *const device_names[];
 
 RuntimeOptions runtime_defaults(void);
 
