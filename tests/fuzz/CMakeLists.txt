@@ -1,5 +1,5 @@
 # Every build of the tests compiles the targets, so that they keep up with the code.
-add_library(fuzz_targets OBJECT base.c jobs.c main.c models.c mutator.c)
+add_library(fuzz_targets OBJECT accuracy.c base.c jobs.c main.c models.c mutator.c)
 target_link_libraries(fuzz_targets PUBLIC lockstep_core)
 
 if(LOCKSTEP_FUZZ)

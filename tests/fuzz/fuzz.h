@@ -8,7 +8,7 @@ typedef bool FuzzTarget(Arena *arena, Text input, Error *error);
 
 FuzzTarget fuzz_text, fuzz_json, fuzz_safetensors, fuzz_flags, fuzz_job_config, fuzz_model_config,
     fuzz_model_folder, fuzz_tokenizer, fuzz_pattern, fuzz_requests, fuzz_dataset, fuzz_metrics,
-    fuzz_suite, fuzz_result, fuzz_logprobs, fuzz_trace;
+    fuzz_suite, fuzz_result, fuzz_logprobs, fuzz_trace, fuzz_expected, fuzz_tensors;
 
 // Ends the process, which libFuzzer reports as a finding.
 _Noreturn void fuzz_fail(const char *file, int line, const char *condition);
@@ -21,5 +21,6 @@ Text take_part(Text *input);
 const char *put_file(const char *name, Text contents);
 
 bool is_utf8(Text text);
+bool is_safe_to_print(Text text);
 
 extern const Notices no_notices;

@@ -102,7 +102,7 @@ bool fuzz_trace(Arena *arena, Text input, Error *error) {
     TRY(compare_traces(arena, (TraceSource){"a", "a"}, reference, &comparison, error));
     comparison_write_headline(out, &comparison);
     comparison_write_details(out, &comparison);
-    EXPECT(is_utf8(buffer_text(out)) && !strchr(buffer_text(out).data, '\x1b'));
+    EXPECT(is_safe_to_print(buffer_text(out)));
     buffer_clear(out);
     buffer_printf(out, "{");
     comparison_write_json(out, &comparison);

@@ -31,7 +31,9 @@ static const struct {
                {"suite", fuzz_suite},
                {"result", fuzz_result},
                {"logprobs", fuzz_logprobs},
-               {"trace", fuzz_trace}};
+               {"trace", fuzz_trace},
+               {"expected", fuzz_expected},
+               {"tensors", fuzz_tensors}};
 
 static FuzzTarget *chosen;
 
@@ -66,6 +68,10 @@ const char *put_file(const char *name, Text contents) {
 
 bool is_utf8(Text text) {
     return text_valid_utf8_size(text) == text.size;
+}
+
+bool is_safe_to_print(Text text) {
+    return is_utf8(text) && !memchr(text.data, '\x1b', text.size);
 }
 
 int LLVMFuzzerInitialize(int *count, char ***arguments);

@@ -141,5 +141,21 @@ def seed_traces():
     seed("trace", two / "rank-0.jsonl", two / "rank-1.jsonl")
 
 
-for write in [seed_texts, seed_settings, seed_models, seed_tokenizers, seed_results, seed_traces]:
-    write()
+def seed_accuracy():
+    weights = dict(list(random_weights(**SMALLEST).items())[:2])
+    for dtype in ["F32", "BF16", "F16"]:
+        write_tensors(Path(dtype), weights, dtype)
+        seed("tensors", Path("F32"), Path(dtype), Path(dtype))
+    seed("tensors", "", Path("F32"), Path("F32"))
+    run("accuracy", "--golden=F32", "--reference=F32", "--result=F32", "--output=statuses.csv")
+    seed("expected", Path("statuses.csv"))
+    seed("expected", 'Name;accuracy\r\n"fa""st";"fail_accuracy"\r\n')
+
+
+seed_texts()
+seed_settings()
+seed_models()
+seed_tokenizers()
+seed_results()
+seed_traces()
+seed_accuracy()
