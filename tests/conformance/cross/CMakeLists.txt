@@ -7,7 +7,7 @@ cmake_path(SET PROJECT_SOURCE_DIR NORMALIZE ${PROJECT_SOURCE_DIR}/../../..)
 include(${PROJECT_SOURCE_DIR}/cmake/Compilers.cmake)
 find_package(Threads REQUIRED)
 
-set(sources arena.c digest.c error.c)
+set(sources arena.c digest.c error.c progress.c)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/base/)
 add_library(lockstep_core STATIC ${sources})
 target_include_directories(lockstep_core PUBLIC ${PROJECT_SOURCE_DIR})
