@@ -92,15 +92,18 @@ def state_row(bench: Bench) -> Row:
 def float8_rows(bench: Bench) -> Iterator[Row]:
     def held_out_loss(*flags: str) -> float:
         job = ["--training.steps=200", "--training.global_batch_size=4", "--validation.enable"]
-        log = bench.train("tiny", (2, 128), *job, "--validation.freq=200", *flags)
+        job += ["--validation.freq=200", "--optimizer.lr=8e-4"]  # torchtitan's default rate
+        log = bench.train("tiny", (2, 128), *job, *flags)
         return figures(log, r"validate step: +\d+ +loss: +([\d.]+)")[-1]
 
+    float8 = ["--model.converters=float8", "--float8.emulate", "--float8.recipe_name"]
+    runs = {"f32 (the control)": ["--dtype=f32"]}
+    runs |= {f"{recipe} float8": [*float8, recipe] for recipe in ("tensorwise", "rowwise")}
     bf16 = held_out_loss()
-    for recipe in ("tensorwise", "rowwise"):
-        flags = ["--model.converters=float8", "--float8.emulate", f"--float8.recipe_name={recipe}"]
+    for name, flags in runs.items():
         loss = held_out_loss(*flags)
         gap = loss / bf16 - 1
-        work = f"Held-out loss after 200 steps, {recipe} float8 against bf16"
+        work = f"Held-out loss after 200 steps, {name} against bf16"
         measured = f"{gap:+.2%} ({loss:.4f} against {bf16:.4f})"
         yield Row(work, f"within {FLOAT8_REACH:.0%}", measured, verdict(abs(gap) <= FLOAT8_REACH))
 

@@ -393,8 +393,7 @@ def test_smollm_is_downloaded_and_answers_on_eight_ranks(tmp_path):
     env = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
     env["HF_HUB_OFFLINE"] = ""
     question = "What is the capital of France?"
-    prompt = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
-    flags = ["--prompt", prompt, "--temperature", 0, "--max-new-tokens", 12]
+    flags = ["--chat=chatml", "--prompt", question, "--temperature", 0, "--max-new-tokens", 12]
     done = run("generate", "--model", SMOLLM, *flags, env=env, ranks=8)
     assert "Paris" in done.stdout
     assert done.stderr.count("downloading model.safetensors") == 1
