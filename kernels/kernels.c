@@ -31,8 +31,6 @@ bool isa_available(Isa isa) {
 bool kernels_open(Arena *arena, Device *device, Isa isa, bool exact, KernelLimits limits,
                   Kernels *kernels, Error *error) {
     *kernels = (Kernels){.device = device, .limits = limits};
-    if (device->kind == DEVICE_CUDA && uses_tensor_cores(limits.dot))
-        return BAD_INPUT(error, "--arithmetic sm90 has no GPU kernels yet; add --device cpu");
 #if LOCKSTEP_HAS_CUDA
     if (device->kind == DEVICE_CUDA)
         return cuda_open(arena, exact, kernels, error);

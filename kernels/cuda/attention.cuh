@@ -16,6 +16,7 @@ struct Attention {
     Heads heads;
     const Row *rows;
     Tensor log_sums; // its data is NULL unless they are wanted
+    bool has_tiles;  // for heads of this size
 
     __host__ __device__ int slices() const {
         return CEIL_DIV(heads.size, ATTENTION_WIDTH);
@@ -24,7 +25,7 @@ struct Attention {
     // Whether the row lies in a whole tile of one sequence's rows.
     __device__ bool tiled(int row) const {
         int first = row - row % QUERY_TILE, last = first + QUERY_TILE - 1;
-        return last < out.rows && rows[first].sequence == rows[last].sequence;
+        return has_tiles && last < out.rows && rows[first].sequence == rows[last].sequence;
     }
 
     __device__ int first_block(int position) const {
@@ -36,8 +37,9 @@ struct Attention {
     }
 };
 
-// Computes the rows that are `tiled`.
+// Each computes the rows that are `tiled`, in its arithmetic.
 void attention_tiles(const Kernels *k, const Attention &attention);
+void tensor_attention_tiles(const Kernels *k, const Attention &attention);
 
 // The keys that a query sees, counted from a block's first. Either end may lie outside the block.
 struct Seen {

@@ -1,14 +1,8 @@
 // A thread block takes one head's block of queries against one block of keys. That pair is one
 // chain of each of the three gradients, which the thread blocks add in turn.
+#include "kernels/cuda/attention_backward.cuh"
 #include "kernels/cuda/sums.cuh"
 #include "kernels/cuda/turns.cuh"
-
-// Each is [head][row][...].
-struct BackwardWorkspace {
-    Piece *queries, *output_gradient; // copies, with every head aligned
-    float *deltas;
-    unsigned *turns; // [gradient][slice of the head], used at the first row of each block
-};
 
 namespace {
 
@@ -17,10 +11,6 @@ constexpr int THREADS = Shape::THREADS;
 constexpr int PREPARING_WARPS = 8;
 
 enum Gradient { OF_QUERIES, OF_KEYS, OF_VALUES, GRADIENTS };
-
-__host__ __device__ int head_pieces(Format format, int head_size) {
-    return CEIL_DIV(head_size, piece_length(format));
-}
 
 __host__ __device__ int head_slices(int head_size) {
     return CEIL_DIV(head_size, Shape::COLS);
@@ -258,6 +248,8 @@ template <Format F> void differentiate(const Kernels *k, const AttentionBackward
     launch(k, prepare_heads<F>,
            {dim3(CEIL_DIV(row_heads, PREPARING_WARPS)), PREPARING_WARPS * WARP}, work,
            *workspace.backward);
+    if (uses_tensor_cores(k->limits.dot))
+        return tensor_attention_backward(k, work);
     launch(k, differentiate_pairs<F>,
            {dim3(row_heads / work.length * Band(work).pairs()), THREADS, sizeof(Shared)}, work,
            *workspace.backward, workspace.ticket);

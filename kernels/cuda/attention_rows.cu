@@ -2,6 +2,7 @@
 // head; each thread is first one key and then one element of the output. With few rows the work is
 // split: every block of keys has a thread block of its own, and a second kernel merges in order.
 #include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/tensor_core.cuh"
 
 namespace {
 
@@ -83,6 +84,54 @@ template <Format F> struct Line {
     }
 };
 
+// The same in the sm90 arithmetic. A warp's lines are one operand, and the heads the other.
+struct TensorLine : Line<FORMAT_BF16> {
+    using Line::Line;
+
+    __device__ void add_chains(float (&totals)[HEADS], int block,
+                               const float (&x)[HEADS][KEY_BLOCK + 4]) {
+        __shared__ SharedMatrix<THREADS, DOT_BLOCK> lines;
+        __shared__ float sums[THREADS][HEADS];
+        if (block > 0)
+            load(block);
+        clear_tail(block);
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            lines.pieces[i][threadIdx.x] = held[i];
+#pragma unroll
+        for (int head = 0; head < HEADS; head++)
+            sums[threadIdx.x][head] = totals[head];
+        __syncwarp();
+#pragma unroll
+        for (int part = 0; part < WARP; part += STEP_ROWS)
+            add_steps(sums, lines, threadIdx.x / WARP * WARP + part, x);
+        __syncwarp();
+#pragma unroll
+        for (int head = 0; head < HEADS; head++)
+            totals[head] = sums[threadIdx.x][head];
+    }
+
+    // Columns beyond the heads repeat them, and go unused.
+    static __device__ void add_steps(float (&sums)[THREADS][HEADS],
+                                     const SharedMatrix<THREADS, DOT_BLOCK> &lines, int first,
+                                     const float (&x)[HEADS][KEY_BLOCK + 4]) {
+        float chains[4];
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            chains[i] = cell_col(i) < HEADS ? sums[first + cell_row(i)][cell_col(i)] : 0;
+#pragma unroll
+        for (int term = 0; term < DOT_BLOCK; term += BF16_STEP) {
+            const float *own = &x[cell_row(0) % HEADS][term + cell_col(0)];
+            multiply_step(chains, lines.left(first, term), pair_of(own[0], own[1]),
+                          pair_of(own[8], own[9]));
+        }
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            if (cell_col(i) < HEADS)
+                sums[first + cell_row(i)][cell_col(i)] = chains[i];
+    }
+};
+
 // What a thread computes: one element of `head_count` heads of a row.
 struct Share {
     int row, kv_head, first_head, head_count, element;
@@ -106,9 +155,8 @@ struct Share {
     }
 };
 
-template <Format F>
-__device__ void score(float (&scores)[HEADS], const Attention &a, const Share &share,
-                      Line<F> &key) {
+template <Format F, class Side>
+__device__ void score(float (&scores)[HEADS], const Attention &a, const Share &share, Side &key) {
     __shared__ __align__(16) float queries[HEADS][KEY_BLOCK + 4];
     for (int block = 0; block < a.heads.size; block += DOT_BLOCK) {
         int i = block + threadIdx.x;
@@ -123,16 +171,16 @@ __device__ void score(float (&scores)[HEADS], const Attention &a, const Share &s
     }
 }
 
-template <Format F>
+template <Format F, class Side>
 __device__ void attend_block(float (&outputs)[HEADS], Softmax<HEADS> &softmax, const Attention &a,
                              const Share &share, Row row, int block, bool first) {
     Seen seen(a.heads.window, row.position, block);
     int size = a.heads.size, visible = seen.end;
     Page page = find_page(a.cache, a.heads, row.sequence, block, share.kv_head);
-    Line<F> key(page.keys + threadIdx.x, KEY_BLOCK, threadIdx.x < visible ? size : 0);
-    Line<F> values(page.values + share.element, size, share.element < size ? visible : 0);
+    Side key(page.keys + threadIdx.x, KEY_BLOCK, threadIdx.x < visible ? size : 0);
+    Side values(page.values + share.element, size, share.element < size ? visible : 0);
     float scores[HEADS] = {}, sums[HEADS] = {};
-    score(scores, a, share, key);
+    score<F>(scores, a, share, key);
 #pragma unroll
     for (int head = 0; head < HEADS; head++)
         softmax.weights[head][threadIdx.x] = scores[head];
@@ -145,7 +193,7 @@ __device__ void attend_block(float (&outputs)[HEADS], Softmax<HEADS> &softmax, c
         outputs[head] = first ? sums[head] : merged(softmax.merge[head], outputs[head], sums[head]);
 }
 
-template <Format F>
+template <Format F, class Side = Line<F>>
 __global__ void __launch_bounds__(THREADS, 3) attend_rows(Attention a, Partials partials) {
     __shared__ Softmax<HEADS> softmax;
     Share share(a);
@@ -157,7 +205,7 @@ __global__ void __launch_bounds__(THREADS, 3) attend_rows(Attention a, Partials 
         return;
     float outputs[HEADS] = {};
     for (int block = first; block <= (partials.data ? first : last); block++)
-        attend_block<F>(outputs, softmax, a, share, row, block, block == first);
+        attend_block<F, Side>(outputs, softmax, a, share, row, block, block == first);
 #pragma unroll
     for (int i = 0; i < HEADS; i++) {
         int head = share.first_head + i;
@@ -236,8 +284,17 @@ void cuda_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, Tensor
                            KvPages cache, Heads heads, const Row *rows, int longest) {
     if (out.rows == 0 || heads.query_count == 0)
         return;
-    Attention a = {out, queries, cache, heads, rows, log_sums};
-    auto kernel = cache.format == FORMAT_F32 ? attend_rows<FORMAT_F32> : attend_rows<FORMAT_BF16>;
+    bool tensor_cores = uses_tensor_cores(k->limits.dot);
+    Attention a = {out,
+                   queries,
+                   cache,
+                   heads,
+                   rows,
+                   log_sums,
+                   !tensor_cores || heads.size <= LARGEST_TENSOR_HEAD};
+    auto kernel = tensor_cores                 ? attend_rows<FORMAT_BF16, TensorLine>
+                  : cache.format == FORMAT_F32 ? attend_rows<FORMAT_F32>
+                                               : attend_rows<FORMAT_BF16>;
     int blocks = window_reach(heads.window, CEIL_DIV(longest, KEY_BLOCK)) + 1;
     if (blocks > 1 && !log_sums.data && out.rows <= MOST_SPLIT_ROWS &&
         Partials::count(out.rows, heads, blocks) <= workspace_of(k).partial_capacity) {
@@ -246,7 +303,7 @@ void cuda_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, Tensor
         launch(k, merge_blocks, {dim3(out.rows, heads.query_count, a.slices()), THREADS}, a,
                partials);
     } else {
-        attention_tiles(k, a);
+        (tensor_cores ? tensor_attention_tiles : attention_tiles)(k, a);
         launch(k, kernel, {Share::grid(a, 1), THREADS}, a, Partials{});
     }
 }

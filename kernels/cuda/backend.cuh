@@ -11,6 +11,7 @@ extern "C" {
 
 constexpr int WARP = 32;
 constexpr unsigned WHOLE_WARP = 0xffffffffU;
+constexpr int LARGEST_TENSOR_HEAD = 128; // in tiles of attention on tensor cores
 
 struct Workspace {
     bool exact;    // matrices are in panels; otherwise they are row-major, for cuBLAS
@@ -125,6 +126,8 @@ void cuda_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, Tensor
                            KvPages cache, Heads heads, const Row *rows, int longest);
 void cuda_attention_backward(const Kernels *k, const AttentionBackward *work);
 void cuda_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume);
+void tensor_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight);
+void tensor_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume);
 void cublas_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume);
 
 // Each fills its file's slots of the table.

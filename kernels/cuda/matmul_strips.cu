@@ -1,38 +1,9 @@
 // The matrix product for few rows, where there are too few outputs to fill the chip. A thread block
 // takes a strip of panels and runs many blocks of each dot product side by side, one in each "slot"
 // of PANEL_ROWS threads. After each such round it adds the chains in order.
-#include "kernels/cuda/layout.cuh"
+#include "kernels/cuda/copies.cuh"
 
 namespace {
-
-__device__ unsigned shared_address(const void *pointer) {
-    return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
-}
-
-// Weights are read once, so they are the first to leave the cache.
-__device__ void start_weight_copy(Piece *to, const Piece *from) {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    asm volatile(
-        "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-        "l"(from), "l"(policy)
-        : "memory");
-}
-
-// Zeros follow the first `bytes`.
-__device__ void start_input_copy(Piece *to, const Piece *from, int bytes) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(bytes)
-                 : "memory");
-}
-
-__device__ void end_copy_group() {
-    asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-template <int NEWEST> __device__ void await_copy_groups_but() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(NEWEST) : "memory");
-}
 
 // A thread runs ROWS x PANELS chains. Each step takes STEP pieces of each, and the copies for
 // STAGES steps are under way at once.

@@ -16,18 +16,37 @@ size_t kv_page_bytes(Format format, int head_size) {
 
 __global__ void probe() {}
 
-bool inspect_device(const Device *device, Workspace *workspace, Error *error) {
-    const char *doing = "loading the kernels";
-    cudaFuncAttributes compiled;
+bool read_attribute(const Device *device, cudaDeviceAttr attribute, int *value, Error *error) {
+    const char *doing = "describing itself";
     int index;
-    TRY(cuda_succeeded(device, cudaFuncGetAttributes(&compiled, probe), doing, error) &&
-        cuda_succeeded(device, cudaGetDevice(&index), doing, error) &&
-        cuda_succeeded(device,
-                       cudaDeviceGetAttribute(&workspace->multiprocessors,
-                                              cudaDevAttrMultiProcessorCount, index),
-                       doing, error));
+    return cuda_succeeded(device, cudaGetDevice(&index), doing, error) &&
+           cuda_succeeded(device, cudaDeviceGetAttribute(value, attribute, index), doing, error);
+}
+
+bool inspect_device(const Device *device, Workspace *workspace, Error *error) {
+    cudaFuncAttributes compiled;
+    TRY(cuda_succeeded(device, cudaFuncGetAttributes(&compiled, probe), "loading the kernels",
+                       error) &&
+        read_attribute(device, cudaDevAttrMultiProcessorCount, &workspace->multiprocessors, error));
     // Not the card's own version: a newer card may be running the PTX for an older one.
     workspace->overlaps = compiled.ptxVersion >= 90;
+    return true;
+}
+
+// Other generations round differently.
+bool check_tensor_cores(const Kernels *k, Error *error) {
+    constexpr int hopper = 9;
+    int generation;
+    TRY(read_attribute(k->device, cudaDevAttrComputeCapabilityMajor, &generation, error));
+    if (generation != hopper)
+        return BAD_INPUT(error,
+                         "--arithmetic sm90 needs a Hopper GPU (H100, H200), not %s; --device cpu "
+                         "gives its bits anywhere",
+                         k->device->name);
+    if (k->limits.training && k->limits.heads.size > LARGEST_TENSOR_HEAD)
+        return BAD_INPUT(error,
+                         "on a GPU, --arithmetic sm90 trains heads of at most %d elements, not %d",
+                         LARGEST_TENSOR_HEAD, k->limits.heads.size);
     return true;
 }
 
@@ -35,6 +54,8 @@ bool inspect_device(const Device *device, Workspace *workspace, Error *error) {
 
 bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     Workspace *workspace;
+    bool tensor_cores = uses_tensor_cores(kernels->limits.dot);
+    TRY(!tensor_cores || check_tensor_cores(kernels, error));
     TRY(ALLOC(arena, workspace, 1, error) && inspect_device(kernels->device, workspace, error) &&
         attention_prepare(arena, kernels, workspace, error) &&
         sample_prepare(arena, kernels, workspace, error) &&
@@ -60,6 +81,10 @@ bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     kernels->attention_saving = cuda_attention_saving;
     kernels->attention_backward = cuda_attention_backward;
     kernels->weight_gradient = exact ? cuda_weight_gradient : cublas_weight_gradient;
+    if (tensor_cores) {
+        kernels->matmul = tensor_matmul;
+        kernels->weight_gradient = tensor_weight_gradient;
+    }
     cuda_add_training_cells(kernels);
     cuda_add_training_sums(kernels);
     cuda_add_float8(kernels);

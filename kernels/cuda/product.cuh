@@ -39,9 +39,9 @@ template <class Shape> struct ProductTile {
         out = corner(whole, row, col);
     }
 
-    template <bool ONE_CHAIN, class Operands>
-    __device__ void multiply(typename Shape::Sums &totals, typename Shape::Shared &shared,
-                             const Operands &operands, int first_term, int depth) const {
+    template <bool ONE_CHAIN, class Sums, class Shared, class Operands>
+    __device__ void multiply(Sums &totals, Shared &shared, const Operands &operands, int first_term,
+                             int depth) const {
         multiply_tile<Shape, ONE_CHAIN>(
             totals, shared, operands.template left<Shape>({row, out.rows, first_term, depth}),
             operands.template right<Shape>({col, out.cols, first_term, depth}), depth);

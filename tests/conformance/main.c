@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 static const char usage[] =
-    "usage: conformance ISA|cuda|cublas [--alone] [--small] [PATTERN OF TEST NAMES]\n"
+    "usage: conformance ISA|cuda|cuda-sm90|cublas [--alone] [--small] [PATTERN OF TEST NAMES]\n"
     "       conformance ISA [--alone] --write-digests\n"
     "  --alone  do not run the reference; only the digests judge\n"
     "  --small  leave out the largest products";
@@ -67,12 +67,14 @@ static const struct {
 
 typedef struct {
     const char *name, *pattern;
-    bool gpu, alone, small, write;
+    bool gpu, sm90, alone, small, write;
 } Request;
 
 static bool read_request(int argc, char **argv, Request *request, Error *error) {
     *request = (Request){.name = argc > 1 ? argv[1] : ""};
-    request->gpu = strcmp(request->name, "cuda") == 0 || strcmp(request->name, "cublas") == 0;
+    request->sm90 = strcmp(request->name, "cuda-sm90") == 0; // every test follows that rule
+    request->gpu =
+        request->sm90 || strcmp(request->name, "cuda") == 0 || strcmp(request->name, "cublas") == 0;
     for (int i = 2; i < argc; i++)
         if (strcmp(argv[i], "--alone") == 0 && !request->gpu)
             request->alone = true;
@@ -96,6 +98,17 @@ static bool open_gpu(Arena *arena, Backend *backend, const char **why_not, Error
            device_open_cuda(arena, 0, &backend->devices[backend->device_count++], error);
 }
 
+static void require_hopper(Arena *arena, Backend *backend, const char **why_not) {
+    static Error refusal;
+    KernelLimits limits = least_limits();
+    limits.dot = sm90_rule();
+    if (backend->device_count > 0 &&
+        !kernels_open(arena, backend->devices[0], ISA_AUTO, true, limits, &(Kernels){0},
+                      &refusal) &&
+        refusal.status == STATUS_BAD_INPUT)
+        backend->device_count = 0, *why_not = refusal.message;
+}
+
 static bool open_cpus(Arena *arena, Backend *backend, const char **why_not, Error *error) {
     static const int thread_counts[MOST_DEVICES] = {1, 2, 3, 7};
     *why_not = "this processor or build lacks the instruction set";
@@ -109,8 +122,12 @@ static bool open_backend(Arena *arena, Request request, Backend *backend, const 
                          Error *error) {
     *backend = (Backend){.exact = strcmp(request.name, "cublas") != 0, .small_only = request.small};
     TRY(request.alone || device_open_cpu(arena, 1, &backend->reference, error));
-    if (request.gpu)
-        return open_gpu(arena, backend, why_not, error);
+    if (request.gpu) {
+        TRY(open_gpu(arena, backend, why_not, error));
+        if (request.sm90)
+            require_hopper(arena, backend, why_not);
+        return true;
+    }
     for (; isa_names[backend->isa]; backend->isa++)
         if (strcmp(request.name, isa_names[backend->isa]) == 0)
             return open_cpus(arena, backend, why_not, error);
@@ -130,7 +147,7 @@ static bool run_test(Request request, Backend backend, size_t index, Digests *di
     void *state = &backend;
     double start = clock_seconds();
     backend.outcome = &outcome;
-    backend.rule = tests[index].rule;
+    backend.rule = request.sm90 ? RULE_SM90 : tests[index].rule;
     tests[index].run(&state);
     *digests = outcome.digests;
     // A GPU is given other cases.
@@ -152,7 +169,7 @@ static bool run_tests(Request request, Backend backend, Error *error) {
     for (size_t i = 0; i < COUNT_OF(tests); i++) {
         names[i] = tests[i].name;
         if ((request.pattern && fnmatch(request.pattern, names[i], 0) != 0) ||
-            (request.gpu && tests[i].rule != RULE_IEEE))
+            (request.gpu && tests[i].rule > (request.sm90 ? RULE_SM90 : RULE_IEEE)))
             continue;
         chosen++;
         failed += !run_test(request, backend, i, &digests[i]);

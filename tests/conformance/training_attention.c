@@ -52,6 +52,8 @@ static void check(const Backend *backend, Scenario scenario, Shape shape) {
     limits.context = shape.length;
     limits.heads = heads;
     limits.training = true;
+    if (backend->rule == RULE_SM90 && backend->devices[0]->kind == DEVICE_CUDA && heads.size > 128)
+        return; // it is refused
     CONFORM_IN_BOTH_FORMATS(backend, limits, scenario, &shape,
                             "%d/%d heads of %d in groups of %d from %d, %d sequences of %d, "
                             "%s values, window %d",

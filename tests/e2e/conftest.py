@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import ROOT, info  # noqa: E402
+from harness import ROOT, info, run  # noqa: E402
 from tiny_models import write_model  # noqa: E402
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -40,3 +40,10 @@ def need_gpu():
     report = info(gpus=True).get("GPU", "")
     if report.startswith("none"):
         pytest.skip(f"GPU: {report}")
+
+
+@pytest.fixture(scope="session")
+def need_hopper(need_gpu):
+    flags = ["--deterministic", "--arithmetic=sm90", "--device=cuda", "--max-new-tokens=1"]
+    if "needs a Hopper GPU" in run("generate", *flags, gpus=True, status=None).stderr:
+        pytest.skip("the GPU is no H100 or H200")

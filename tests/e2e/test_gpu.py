@@ -156,6 +156,11 @@ def test_a_stalled_rank_is_named(tmp_path, need_nccl, transport):
     the_error(done, "rank 1 (host", "made no progress")
 
 
-def test_sm90_is_refused():
-    done = run("generate", *EXACT, *CUDA, "--arithmetic", "sm90", gpus=True, status=2)
-    the_error(done, "sm90", "--device cpu")
+@pytest.mark.usefixtures("need_hopper")
+@pytest.mark.parametrize(("ranks", "chunk"), [(1, 512), (3, 45)])
+def test_an_sm90_result_replays_on_a_cpu(batch, tmp_path, ranks, chunk):
+    args = [*batch, "--arithmetic", "sm90"]
+    result = generate(*args, *CUDA, "--prefill-chunk", chunk, ranks=ranks, gpus=True)
+    assert bits(result) == cpu_bits(*args)
+    (tmp_path / "result.json").write_text(json.dumps(result))
+    assert "confirmed" in run("replay", tmp_path / "result.json").stderr

@@ -108,3 +108,11 @@ def test_emulated_float8(tmp_path, recipe):
     train(tmp_path / "cpu", *flags, **job)
     train(tmp_path / "cuda", *flags, *CUDA, gpus=True, **job, **layout(tensor=2, shards=2))
     assert contents(tmp_path / "cuda") == contents(tmp_path / "cpu")
+
+
+@pytest.mark.usefixtures("need_hopper")
+def test_ten_steps_of_sm90(tmp_path, job):
+    job = job | {"training__steps": 10, "training__global_batch_size": 2, "checkpoint__interval": 5}
+    train(tmp_path / "cpu", "--arithmetic=sm90", **job)
+    train(tmp_path / "cuda", "--arithmetic=sm90", *CUDA, gpus=True, **job, **layout(tensor=2))
+    assert contents(tmp_path / "cuda") == contents(tmp_path / "cpu")
