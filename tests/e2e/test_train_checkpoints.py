@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import pytest
-from harness import EXACT, PROGRAM, launch, refused, run, the_error
+from harness import EXACT, PROGRAM, ROOT, launch, refused, run, the_error
 from tiny_models import write_model
 from training import (
     contents,
@@ -219,3 +219,13 @@ def test_two_jobs_cannot_share_a_folder(saved, copy, name):
     refused(train_arguments(copy, training__steps=4), "another job", name)
     os.close(descriptor)
     assert contents(copy) == contents(saved)
+
+
+def test_a_stored_checkpoint_still_resumes(tmp_path):
+    # Never regenerate it: checkpoints that users have stored must open in every later release.
+    stored = ROOT / "tests/e2e/stored_checkpoints/format-1"
+    shutil.copytree(stored, step_folder(tmp_path, 1))
+    train(tmp_path, model__flavor=stored / "config.json", ranks=2)
+    found = [(step["step"], step["loss"], step["grad_norm"]) for step in metrics(tmp_path)]
+    assert found == [(2, 7.34882021, 0.468825221), (3, 7.41731358, 0.49408111)]
+    assert run("generate", "--model", stored).stdout.startswith("Once upon a time")
