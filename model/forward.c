@@ -1,9 +1,5 @@
 #include "model/forward.h"
 
-#include <stdio.h>
-
-enum { NO_LAYER = -1 };
-
 // The part of a pass that is being run.
 typedef struct {
     const Model *model;
@@ -36,22 +32,17 @@ static Tensor live(const Stage *stage, Tensor tensor) {
 
 // Shows the observer a tensor, which is this rank's share of `columns` unless that is NULL.
 static bool observe(const Stage *stage, const char *module, Tensor tensor, const Split *columns) {
-    Observer *observer = stage->pass->observer;
-    world_progress(stage->model->setup.group->world);
-    if (!observer || stage->recomputing)
-        return true;
-    char name[96];
-    if (stage->layer != NO_LAYER)
-        snprintf(name, sizeof name, "model.layers.%d%s", stage->layer, module);
-    Observation observation = {stage->layer == NO_LAYER ? module : name,
+    const Model *model = stage->model;
+    Observation observation = {module,
                                tensor,
                                stage->labels,
                                columns,
-                               columns ? model_part(stage->model, *columns).begin : 0,
+                               columns ? model_part(model, *columns).begin : 0,
                                stage->first_row};
-    if (columns == &stage->model->plan.keys)
-        observation.first_col = stage->model->plan.kv_rows.begin;
-    return observer->observe(observer, &observation, stage->error);
+    if (columns == &model->plan.keys)
+        observation.first_col = model->plan.kv_rows.begin;
+    return observe_module(stage->recomputing ? NULL : stage->pass->observer, "", stage->layer,
+                          observation, stage->error);
 }
 
 // Where this rank writes its share of a projection's inputs.

@@ -23,3 +23,10 @@ typedef struct {
 typedef struct Observer {
     bool (*observe)(struct Observer *observer, const Observation *observation, Error *error);
 } Observer;
+
+enum { NO_LAYER = -1 };
+
+// Shows an observer, which may be NULL, an operation that is named within a layer or by itself.
+// `prefix` goes before the whole name.
+bool observe_module(Observer *observer, const char *prefix, int layer, Observation observation,
+                    Error *error);

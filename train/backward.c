@@ -1,9 +1,5 @@
 #include "train/backward.h"
 
-#include <stdio.h>
-
-enum { NO_LAYER = -1 };
-
 typedef struct {
     Trainer *trainer;
     const Model *model;
@@ -35,22 +31,13 @@ static Tensor contribution(const Backward *b, WeightKind kind) {
 
 // Shows the observer the gradient of a module's output.
 static bool observe(const Backward *b, const char *module, Tensor tensor, const Split *columns) {
-    Observer *observer = b->trainer->observer;
-    world_progress(b->trainer->runtime->world);
-    if (!observer)
-        return true;
-    char name[96];
-    if (b->layer == NO_LAYER)
-        snprintf(name, sizeof name, "backward.%s", module);
-    else
-        snprintf(name, sizeof name, "backward.model.layers.%d%s", b->layer, module);
-    Observation observation = {name,
+    Observation observation = {module,
                                tensor,
                                b->trainer->labels,
                                columns,
                                columns ? model_part(b->model, *columns).begin : 0,
                                b->first_row};
-    return observer->observe(observer, &observation, b->error);
+    return observe_module(b->trainer->observer, "backward.", b->layer, observation, b->error);
 }
 
 // Completes a gradient of which each rank has made its own columns.
