@@ -47,7 +47,7 @@ Float8Tensor float8_describe(Float8Plan plan, Float8Product product, Float8Opera
     bool whole_weight = plan.recipe == RECIPE_ROWWISE_WITH_GW_HP && operand == OF_WEIGHT &&
                         product == FOR_INPUT_GRADIENT;
     Format format = operand == OF_GRADIENT && !rowwise ? FORMAT_E5M2 : FORMAT_E4M3;
-    return (Float8Tensor){{NULL, format, rows, cols, ROUND_UP(cols, FLOAT8_ALIGNMENT)},
+    return (Float8Tensor){{NULL, format, rows, cols, ROUND_UP((size_t)cols, FLOAT8_ALIGNMENT)},
                           .per_row = rowwise && !whole_weight,
                           .power_of_two = rowwise};
 }
@@ -59,7 +59,8 @@ void float8_take(Slab *slab, Float8Tensor *tensor, int largest_count) {
 
 bool float8_space_create(Arena *arena, Device *device, int rows, int cols, Float8Space *space,
                          Error *error) {
-    size_t bytes = (size_t)ROUND_UP(rows, FLOAT8_ALIGNMENT) * ROUND_UP(cols, FLOAT8_ALIGNMENT);
+    size_t bytes =
+        ROUND_UP((size_t)rows, FLOAT8_ALIGNMENT) * ROUND_UP((size_t)cols, FLOAT8_ALIGNMENT);
     return (space->values = device->alloc(device, arena, bytes, error)) &&
            (space->largest = device->alloc(device, arena, MAX(rows, cols) * sizeof(float), error));
 }
