@@ -9,6 +9,7 @@ typedef enum {
     STATUS_MISMATCH = 1,     // a check failed
     STATUS_BAD_INPUT = 2,    // bad usage or input
     STATUS_BROKEN = 3,       // time-out, non-finite values, memory, device or disk
+    STATUS_CANCELLED = 4,    // only in the library, by its caller
     STATUS_UNTESTABLE = 125, // what `git bisect run` takes for "skip this commit"
 } Status;
 

@@ -43,8 +43,8 @@ static void join_choices(char *out, size_t capacity, const char *const *choices)
         used += (size_t)snprintf(out + used, capacity - used, "%s%s", i ? "|" : "", choices[i]);
 }
 
-static bool parse_choice(const char *const *choices, const char *label, const char *text,
-                         int *index, Error *error) {
+bool choice_parse(const char *label, const char *const *choices, const char *text, int *index,
+                  Error *error) {
     for (int i = 0; choices[i]; i++)
         if (strcmp(choices[i], text) == 0) {
             *index = i;
@@ -74,7 +74,7 @@ bool option_set(const Option *option, void *values, const char *label, const cha
         ((OptionalSeed *)value)->given = true;
         return seed_parse(label, text, &((OptionalSeed *)value)->value, error);
     case OPTION_CHOICE:
-        return parse_choice(option->choices, label, text, value, error);
+        return choice_parse(label, option->choices, text, value, error);
     case OPTION_STRING:
         *(const char **)value = text;
         return true;
@@ -83,7 +83,7 @@ bool option_set(const Option *option, void *values, const char *label, const cha
     }
 }
 
-static bool same_name(Text a, Text b) {
+bool option_names_equal(Text a, Text b) {
     if (a.size != b.size)
         return false;
     for (size_t i = 0; i < a.size; i++)
@@ -95,11 +95,11 @@ static bool same_name(Text a, Text b) {
 static bool answers_to(const Option *option, Text name) {
     for (const char *alias = option->aliases; alias && *alias; alias += *alias == ' ') {
         Text one = {alias, strcspn(alias, " ")};
-        if (same_name(one, name))
+        if (option_names_equal(one, name))
             return true;
         alias += one.size;
     }
-    return same_name(text_of(option->name), name);
+    return option_names_equal(text_of(option->name), name);
 }
 
 typedef struct {
@@ -122,6 +122,10 @@ static const char *nearest_option(const OptionGroup *groups, Text name) {
         for (const Option *option = group->options; option->name; option++)
             nearest_offer(&nearest, option->name);
     return nearest.best;
+}
+
+const Option *options_find(const OptionGroup *groups, Text name) {
+    return find_option(groups, name).option;
 }
 
 static bool append_use(Arena *arena, OptionList *list, const char *name, const char *value,
@@ -152,7 +156,7 @@ static bool is_flag(const Option *option) {
 static Match find_negated(const OptionGroup *groups, Text name) {
     const char *dot = memrchr(name.data, '.', name.size);
     int section = dot ? (int)(dot + 1 - name.data) : 0, key = (int)name.size - section - 3;
-    if (!dot || key <= 0 || !same_name((Text){dot + 1, 3}, text_of("no_")))
+    if (!dot || key <= 0 || !option_names_equal((Text){dot + 1, 3}, text_of("no_")))
         return (Match){0};
     char plain[128];
     snprintf(plain, sizeof plain, "%.*s%.*s", section, name.data, key, dot + 4);

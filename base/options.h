@@ -48,6 +48,11 @@ typedef struct {
 bool options_parse(Arena *arena, const OptionGroup *groups, int count, char **arguments,
                    OptionList *operands, Error *error);
 
+bool option_names_equal(Text a, Text b);
+
+// The option with this name or alias, or NULL.
+const Option *options_find(const OptionGroup *groups, Text name);
+
 // Sets options from a tree whose nested keys, joined by dots, are their names. A list becomes its
 // items joined by commas.
 bool options_apply_tree(Arena *arena, const OptionGroup *groups, const Value *root, Error *error);
@@ -63,6 +68,10 @@ bool option_set(const Option *option, void *values, const char *label, const cha
 void option_format(const Option *option, const void *values, char *out, size_t capacity);
 
 void options_write_help(Buffer *out, const OptionGroup *groups);
+
+// Finds `text` among `choices`, which end with NULL.
+bool choice_parse(const char *label, const char *const *choices, const char *text, int *index,
+                  Error *error);
 
 // Reads 0 to 2^64-1, from decimal digits alone or from a JSON or TOML value.
 bool seed_parse(const char *label, const char *text, uint64_t *seed, Error *error);

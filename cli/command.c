@@ -1,10 +1,13 @@
 #include "cli/command.h"
 
+#include "cli/completion.h"
 #include "parallel/agreement.h"
 
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 static bool wants_help(const Invocation *invocation) {
     for (int i = 0; i < invocation->argument_count; i++)
@@ -25,8 +28,19 @@ static bool print_help(Invocation *invocation, const OptionGroup *groups, Error 
     return print_result(invocation, buffer_text(help), error);
 }
 
+static bool print_completions(Invocation *invocation, const OptionGroup *groups, Error *error) {
+    Buffer *offers = buffer_new(invocation->arena, error);
+    TRY(offers);
+    completion_offer_options(offers, groups, invocation->argument_count, invocation->arguments);
+    return print_result(invocation, buffer_text(offers), error);
+}
+
 bool parse_arguments(Invocation *invocation, const OptionGroup *groups, OptionList *operands,
                      Error *error) {
+    if (invocation->completes) {
+        invocation->showed_help = print_completions(invocation, groups, error);
+        return false;
+    }
     // A rank that only printed help would leave the others waiting.
     TRY(agree_on(invocation->world, error, "--help", wants_help(invocation) ? "on" : "off"));
     if (wants_help(invocation)) {
@@ -37,6 +51,19 @@ bool parse_arguments(Invocation *invocation, const OptionGroup *groups, OptionLi
                         options_parse(invocation->arena, groups, invocation->argument_count,
                                       invocation->arguments, operands, error),
                         error);
+}
+
+// mpirun gives its ranks a terminal even when its own output goes to a file.
+static bool shows_colour(int descriptor) {
+    const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
+    return isatty(descriptor) && !getenv("PMIX_RANK") && !(refusal && *refusal) && terminal &&
+           strcmp(terminal, "dumb") != 0;
+}
+
+void write_coloured(Buffer *out, int descriptor, const char *colour, Text text) {
+    bool shown = shows_colour(descriptor);
+    buffer_printf(out, "%s%.*s%s", shown ? colour : "", (int)text.size, text.data,
+                  shown ? "\033[0m" : "");
 }
 
 bool print_result(const Invocation *invocation, Text text, Error *error) {

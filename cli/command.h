@@ -13,6 +13,7 @@ typedef struct {
     int argument_count;
     char **arguments;
     Notices notices; // rank 0's go to standard error
+    bool completes;  // the arguments are an unfinished command line
     bool showed_help;
 } Invocation;
 
@@ -27,10 +28,17 @@ extern const Command generate_command, score_command, train_command, replay_comm
     tokenize_command, info_command;
 extern const Command suite_command, diff_command, accuracy_command, bench_command;
 
-// Collective. Parses the arguments. After --help it sets `showed_help` and returns false, which
-// ends the command as a success.
+// Collective. Parses the arguments. After --help or completion it sets `showed_help` and returns
+// false, which ends the command as a success.
 bool parse_arguments(Invocation *invocation, const OptionGroup *groups, OptionList *operands,
                      Error *error);
+
+#define COLOUR_RED "\033[1;31m"
+#define COLOUR_GREEN "\033[32m"
+#define COLOUR_YELLOW "\033[33m"
+
+// Appends `text`, in colour if a terminal will show what goes to `descriptor`.
+void write_coloured(Buffer *out, int descriptor, const char *colour, Text text);
 
 // On rank 0, writes to standard output and flushes it.
 bool print_result(const Invocation *invocation, Text text, Error *error);

@@ -20,9 +20,9 @@ const Option model_option_table[] = {
 
 const Option engine_option_table[] = {
     {"max-batch", OPTION_INT, offsetof(Inference, workload.max_batch), "N", "sequences in flight",
-     1, 1 << 15},
+     1, LARGEST_BATCH},
     {"prefill-chunk", OPTION_INT, offsetof(Inference, workload.prefill_chunk), "N",
-     "prompt tokens in a pass (default 256; 2048 on GPUs)", 1, 1 << 20},
+     "prompt tokens in a pass (default 256; 2048 on GPUs)", 1, LARGEST_PREFILL_CHUNK},
     {"save-logits", OPTION_STRING, offsetof(Inference, logits_path), "FILE",
      "write every row of logits as safetensors"},
     {0},

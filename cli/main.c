@@ -1,6 +1,7 @@
 // The program: finds the command, runs it, and turns its outcome into an exit code.
 #include "base/numbers.h"
 #include "cli/command.h"
+#include "cli/completion.h"
 #include "integration/escape.h"
 #include "integration/launch.h"
 #include "kernels/arithmetic.h"
@@ -15,6 +16,8 @@ static const Command *const commands[] = {
     &generate_command, &score_command,    &train_command, &suite_command,    &diff_command,
     &replay_command,   &accuracy_command, &bench_command, &tokenize_command, &info_command};
 
+static char *help_flag[] = {"--help"};
+
 static void print_notice(void *invocation, const char *message) {
     print_remark(invocation, "lockstep: %s", message);
 }
@@ -26,8 +29,23 @@ static bool print_overview(Invocation *invocation, Error *error) {
                         "Usage: [mpirun -n RANKS] lockstep COMMAND [flags]\n\nCommands:\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         buffer_printf(help, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
-    buffer_printf(help, "\n`lockstep COMMAND --help` lists a command's flags.\n");
+    buffer_printf(help, "\nExamples:\n"
+                        "  mpirun -n 8 lockstep generate --seed 42\n"
+                        "  lockstep suite out\n"
+                        "\n`lockstep COMMAND --help` has a command's flags and examples.\n");
     return print_result(invocation, buffer_text(help), error);
+}
+
+static bool offer_commands(Invocation *invocation, const char *typed, Error *error) {
+    Buffer *offers = buffer_new(invocation->arena, error);
+    TRY(offers);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        completion_offer(offers, typed, commands[i]->name);
+    if (*typed) {
+        completion_offer(offers, typed, "--help");
+        completion_offer(offers, typed, "--version");
+    }
+    return print_result(invocation, buffer_text(offers), error);
 }
 
 static bool find_command(Invocation *invocation, const char *name, Error *error) {
@@ -47,6 +65,11 @@ static bool run(Invocation *invocation, int argc, char **argv, Error *error) {
     World *world = invocation->world;
     // The link named `generate` stands for `lockstep generate`.
     bool linked = strcmp(basename(argv[0]), generate_command.name) == 0;
+    invocation->completes = argc > 1 && strcmp(argv[1], "--complete") == 0;
+    argc -= invocation->completes;
+    argv += invocation->completes;
+    if (invocation->completes && !linked && argc <= 2)
+        return offer_commands(invocation, argc == 2 ? argv[1] : "", error);
     const char *name = linked ? generate_command.name : argv[1];
     int used = linked || !name ? 1 : 2;
     invocation->argument_count = argc - used;
@@ -54,10 +77,15 @@ static bool run(Invocation *invocation, int argc, char **argv, Error *error) {
     TRY(agree_on(world, error, "lockstep's version", LOCKSTEP_VERSION " with arithmetic %d",
                  ARITHMETIC_VERSION) &&
         agree_on(world, error, "the command", "%s", name ? name : "none"));
-    if (name &&
+    if (name && strcmp(name, "help") == 0 && argc > 2 && !invocation->completes) {
+        name = argv[2];
+        invocation->argument_count = 1;
+        invocation->arguments = help_flag;
+    }
+    if (name && !invocation->completes &&
         (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0))
         return print_overview(invocation, error);
-    if (name && strcmp(name, "--version") == 0)
+    if (name && !invocation->completes && strcmp(name, "--version") == 0)
         return print_result(invocation, text_of("lockstep " LOCKSTEP_VERSION "\n"), error);
     bool found = find_command(invocation, name, error);
     return world_settle(world, found, error) && found &&
@@ -69,14 +97,16 @@ static void print_error(const World *world, const Error *error) {
     if (error->shared && world->rank != 0)
         return;
     Buffer line = {0};
+    write_coloured(&line, STDERR_FILENO, COLOUR_RED, text_of("error:"));
+    buffer_printf(&line, " ");
     for (Text rest = text_of(error->message); rest.size > 0;) {
         escape_line(&line, text_take_line(&rest));
         buffer_printf(&line, "%s", rest.size > 0 ? "\n" : "");
     }
     if (!error->shared && world->size > 1)
         buffer_printf(&line, " (reported by rank %d)", world->rank);
-    fprintf(stderr, "lockstep: error: %s\n",
-            line.out_of_memory ? "out of memory" : buffer_text(&line).data);
+    fprintf(stderr, "lockstep: %s\n",
+            line.out_of_memory ? "error: out of memory" : buffer_text(&line).data);
     buffer_free(&line);
 }
 

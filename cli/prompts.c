@@ -3,8 +3,6 @@
 #include "base/files.h"
 #include "base/numbers.h"
 
-enum { MOST_REQUESTS = 1 << 24 };
-
 #define AT(field) offsetof(PromptOptions, field)
 
 const Option prompt_option_table[] = {
@@ -26,20 +24,6 @@ typedef struct {
     Buffer *requests;
     Error *error;
 } Reader;
-
-bool prompt_decode(Arena *arena, const Tokenizer *tokenizer, TokenIds ids, Text *text,
-                   Error *error) {
-    Buffer *out = buffer_new(arena, error);
-    TRY(out);
-    if (tokenizer) {
-        Detokenizer detokenizer = detokenizer_start(tokenizer);
-        for (size_t i = 0; i < ids.count; i++)
-            detokenizer_push(&detokenizer, ids.ids[i], out);
-        detokenizer_finish(&detokenizer, out);
-    }
-    *text = buffer_text(out);
-    return buffer_check(out, error);
-}
 
 static bool encode_chat(const Reader *reader, Conversation conversation, Request *request) {
     // A conversation's own system prompt wins.
@@ -82,8 +66,10 @@ static bool encode(const Reader *reader, Text text, Request *request) {
 
 static bool take_id_list(const Reader *reader, const Value *list, Request *request) {
     TRY(token_ids_from_json(reader->arena, list, "prompt_ids", &request->prompt, reader->error));
-    return prompt_decode(reader->arena, reader->rules.tokenizer, request->prompt, &request->text,
-                         reader->error);
+    request->text = text_of("");
+    return !reader->rules.tokenizer ||
+           tokenizer_decode(reader->arena, reader->rules.tokenizer, request->prompt, &request->text,
+                            reader->error);
 }
 
 // Takes 1,2,3, and also [1, 2, 3] as tokenize prints it.

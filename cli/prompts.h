@@ -23,7 +23,3 @@ typedef struct {
 // Fills in workload->requests and count, in the order given. It reads workload->score.
 bool prompts_read(Arena *arena, PromptOptions options, PromptRules rules, Workload *workload,
                   Error *error);
-
-// Sets the text of a request that came as ids.
-bool prompt_decode(Arena *arena, const Tokenizer *tokenizer, TokenIds ids, Text *text,
-                   Error *error);

@@ -69,6 +69,11 @@ static bool show_result(void *context, const TestResult *result, Error *error) {
     const Display *display = context;
     if (display->on_terminal)
         fprintf(stderr, "\r\033[K");
+    Outcome outcome = result->outcome;
+    const char *colour = outcome == OUTCOME_PASS  ? COLOUR_GREEN
+                         : outcome < OUTCOME_FAIL ? COLOUR_YELLOW
+                                                  : COLOUR_RED;
+    write_coloured(display->out, STDOUT_FILENO, colour, text_of(outcome_names[outcome]));
     report_write_line(display->out, result, display->name_width);
     Buffer *findings = buffer_new(display->invocation->arena, error);
     TRY(findings);

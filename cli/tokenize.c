@@ -20,7 +20,7 @@ static bool write_decoded(Arena *arena, const Tokenizer *tokenizer, TokenIds ids
             return BAD_INPUT(error, "the token id %d is outside the tokenizer's vocabulary of %d",
                              ids.ids[i], tokenizer_size(tokenizer));
     Text text;
-    TRY(prompt_decode(arena, tokenizer, ids, &text, error));
+    TRY(tokenizer_decode(arena, tokenizer, ids, &text, error));
     if (quoted)
         json_write_string(out, text);
     else

@@ -52,6 +52,11 @@ typedef struct {
 // workload, sizes everything for it, and loads this rank's weights.
 bool engine_prepare(Arena *arena, Engine *engine, Error *error);
 
+// Collective. In place of engine_prepare, for many workloads in turn: the first sizes everything by
+// the context and the workload's batching alone, and the second comes before each engine_run.
+bool engine_prepare_for_any(Arena *arena, Engine *engine, Error *error);
+bool engine_start(Arena *arena, Engine *engine, const Workload *workload, Error *error);
+
 // Collective. Fills in the responses.
 bool engine_run(Engine *engine, Listener listener, Error *error);
 

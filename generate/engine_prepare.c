@@ -14,6 +14,16 @@ enum { CPU_PREFILL_CHUNK = 256, GPU_PREFILL_CHUNK = 2048, MOST_LOGIT_ROWS = 64 }
 // The part of the memory left after the weights and activations that the KV cache may take.
 #define CACHE_SHARE 0.8
 
+// Where the requests are not known, each slot gets room for this many. Longer ones run fewer at
+// once.
+enum { USUAL_POSITIONS = 4096 };
+
+static bool agree_on_batching(const Engine *engine, Error *error) {
+    World *world = engine->runtime->world;
+    return agree_on(world, error, "--max-batch", "%d", engine->workload->max_batch) &&
+           agree_on(world, error, "--prefill-chunk", "%d", engine->workload->prefill_chunk);
+}
+
 static bool agree_on_workload(const Engine *engine, Error *error) {
     World *world = engine->runtime->world;
     const Workload *workload = engine->workload;
@@ -28,8 +38,7 @@ static bool agree_on_workload(const Engine *engine, Error *error) {
            agree_on(world, error, "--logprobs", "%s",
                     logprob_kinds[workload->processed_logprobs]) &&
            agree_on(world, error, "--chat", "%s", chat_format_names[workload->chat]) &&
-           agree_on(world, error, "--max-batch", "%d", workload->max_batch) &&
-           agree_on(world, error, "--prefill-chunk", "%d", workload->prefill_chunk) &&
+           agree_on_batching(engine, error) &&
            agree_on(world, error, "the requests' settings, stop strings or end tokens",
                     "digest " DIGEST_FORMAT,
                     workload_settings_digest(workload, &engine->source->config));
@@ -45,6 +54,12 @@ static int descending(const void *left, const void *right) {
     return *(const int *)right - *(const int *)left;
 }
 
+static int prefill_chunk(const Engine *engine) {
+    if (engine->workload->prefill_chunk > 0)
+        return engine->workload->prefill_chunk;
+    return world_has_only_gpus(engine->runtime->world) ? GPU_PREFILL_CHUNK : CPU_PREFILL_CHUNK;
+}
+
 static bool measure(Arena *arena, const Engine *engine, Extent *extent, Error *error) {
     const Workload *workload = engine->workload;
     int *positions;
@@ -54,7 +69,7 @@ static bool measure(Arena *arena, const Engine *engine, Extent *extent, Error *e
             request_positions(workload, &workload->requests[i], engine->source->config.context);
     qsort(positions, (size_t)workload->count, sizeof *positions, descending);
     *extent = (Extent){.slots = MIN(workload->max_batch, workload->count),
-                       .prefill_chunk = workload->prefill_chunk,
+                       .prefill_chunk = prefill_chunk(engine),
                        .positions = MAX(positions[0], 1)};
     int64_t pages = 0, known_tokens = 0, draws = extent->slots;
     for (int i = 0; i < workload->count; i++) {
@@ -62,9 +77,6 @@ static bool measure(Arena *arena, const Engine *engine, Extent *extent, Error *e
         known_tokens += request_known_positions(&workload->requests[i]);
         draws += (int64_t)workload->requests[i].expected.count;
     }
-    if (extent->prefill_chunk == 0)
-        extent->prefill_chunk =
-            world_has_only_gpus(engine->runtime->world) ? GPU_PREFILL_CHUNK : CPU_PREFILL_CHUNK;
     extent->pages = (int)MIN(pages, INT32_MAX);
     extent->rows = (int)MIN(extent->prefill_chunk + extent->slots - 1, known_tokens);
     extent->logit_rows = MIN(extent->rows, MOST_LOGIT_ROWS);
@@ -154,14 +166,11 @@ static bool create_sampling_buffers(Arena *arena, Engine *engine, Extent extent,
 
 static bool allocate_and_load(Arena *arena, Engine *engine, Extent extent, Error *error) {
     Model *model = &engine->model;
-    TRY(create_responses(arena, engine, error) &&
-        kv_cache_create(arena, model, model->config.layers, extent.slots, extent.pages,
+    TRY(kv_cache_create(arena, model, model->config.layers, extent.slots, extent.pages,
                         &engine->cache, error));
     for (int layer = 0; layer < model->config.layers; layer++)
         engine->activations.layers[layer].cache = kv_cache_layer(&engine->cache, layer);
-    engine->scheduler = (Scheduler){.workload = engine->workload,
-                                    .responses = engine->responses,
-                                    .cache = &engine->cache,
+    engine->scheduler = (Scheduler){.cache = &engine->cache,
                                     .context = model->config.context,
                                     .prefill_chunk = extent.prefill_chunk,
                                     .slot_count = extent.slots};
@@ -182,13 +191,11 @@ static bool decide_sharing(Engine *engine, Error *error) {
     return true;
 }
 
-bool engine_prepare(Arena *arena, Engine *engine, Error *error) {
+static bool load(Arena *arena, Engine *engine, Extent extent, Error *error) {
     Runtime *runtime = engine->runtime;
     World *world = runtime->world;
     Model *model = &engine->model;
     size_t earlier_bytes = runtime->device->allocated_bytes, spare;
-    Extent extent;
-    TRY(agree_on_workload(engine, error) && measure(arena, engine, &extent, error));
     ModelSetup setup = {.group = runtime->everyone,
                         .isa = runtime->isa,
                         .format = runtime->format,
@@ -209,8 +216,41 @@ bool engine_prepare(Arena *arena, Engine *engine, Error *error) {
                             activations_create(arena, model, &engine->activations, error),
                         error) &&
            fit_cache(engine, runtime->device->allocated_bytes - earlier_bytes, &extent, error) &&
-           world_settle(world, allocate_and_load(arena, engine, extent, error), error) &&
-           decide_sharing(engine, error);
+           world_settle(world, allocate_and_load(arena, engine, extent, error), error);
+}
+
+static bool start(Arena *arena, Engine *engine, Error *error) {
+    TRY(world_settle(engine->runtime->world, create_responses(arena, engine, error), error));
+    scheduler_start(&engine->scheduler, engine->workload, engine->responses);
+    return decide_sharing(engine, error);
+}
+
+bool engine_prepare(Arena *arena, Engine *engine, Error *error) {
+    Extent extent;
+    return agree_on_workload(engine, error) && measure(arena, engine, &extent, error) &&
+           load(arena, engine, extent, error) && start(arena, engine, error);
+}
+
+bool engine_prepare_for_any(Arena *arena, Engine *engine, Error *error) {
+    Extent extent = {.slots = engine->workload->max_batch,
+                     .prefill_chunk = prefill_chunk(engine),
+                     .positions = engine->source->config.context};
+    extent.rows = extent.prefill_chunk + extent.slots - 1;
+    extent.logit_rows = MIN(extent.rows, MOST_LOGIT_ROWS);
+    extent.pages = MAX(kv_pages_for(extent.positions),
+                       extent.slots * kv_pages_for(MIN(extent.positions, USUAL_POSITIONS)));
+    return agree_on_batching(engine, error) && load(arena, engine, extent, error);
+}
+
+bool engine_start(Arena *arena, Engine *engine, const Workload *workload, Error *error) {
+    engine->workload = workload;
+    engine->timings = (Timings){0};
+    // An earlier run may have ended in the middle of its sequences.
+    for (int slot = 0; slot < engine->scheduler.slot_count; slot++) {
+        digest_stream_take(engine->slot_states[slot].logits);
+        digest_stream_take(engine->slot_states[slot].residuals);
+    }
+    return agree_on_workload(engine, error) && start(arena, engine, error);
 }
 
 bool engine_prepare_to_accept(Arena *arena, Engine *engine, const Model *model, Error *error) {

@@ -58,8 +58,7 @@ static bool read_message(const Value *object, Message *message, Error *error) {
     int index;
     TRY(value_expect(object, "a message", VALUE_TABLE, error) &&
         value_expect(role, "role", VALUE_STRING, error) &&
-        option_set(&(Option){"role", OPTION_CHOICE, .choices = role_names}, &index, "role",
-                   role->text.data, error) &&
+        choice_parse("role", role_names, role->text.data, &index, error) &&
         value_expect(content, "content", VALUE_STRING, error));
     *message = (Message){index, content->text};
     for (size_t i = 0; i < object->count; i++) {

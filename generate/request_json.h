@@ -6,7 +6,7 @@
 
 // The limits on sampling settings, for flags and requests alike.
 #define HOTTEST_TEMPERATURE 1e30
-enum { MOST_SAMPLES = 1 << 20 };
+enum { MOST_SAMPLES = 1 << 20, MOST_REQUESTS = 1 << 24 };
 
 // `name` is what errors call the list. A NULL list is one of them.
 bool token_ids_from_json(Arena *arena, const Value *list, const char *name, TokenIds *ids,

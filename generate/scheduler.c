@@ -54,6 +54,14 @@ static void release_finished(Scheduler *s) {
         release(s, s->finished[--s->finished_count]);
 }
 
+void scheduler_start(Scheduler *s, const Workload *workload, Response *responses) {
+    while (s->active_count > 0)
+        release(s, s->active[--s->active_count]);
+    s->workload = workload;
+    s->responses = responses;
+    s->next_request = 0;
+}
+
 // Improves on `best` if one of these slots has more of `wanted` at the start of its prompt.
 static void find_lender(const Scheduler *s, const int *slots, int count, TokenIds wanted,
                         Loan *best) {

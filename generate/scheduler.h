@@ -43,8 +43,11 @@ typedef struct {
     int32_t *device_outputs;
 } Scheduler;
 
-// Allocates a scheduler whose fields down to `slot_count` are set. A pass has at most `most_rows`.
+// Allocates a scheduler whose cache and sizes are set. A pass has at most `most_rows`.
 bool scheduler_allocate(Arena *arena, Scheduler *scheduler, int most_rows, Error *error);
+
+// Takes up a workload, and drops what is left of the last.
+void scheduler_start(Scheduler *scheduler, const Workload *workload, Response *responses);
 
 // Drops finished sequences, admits waiting ones, and sends the next pass to the device, which must
 // be idle. A pass without rows means that all is done.

@@ -35,6 +35,8 @@ typedef struct {
     int prefill_chunk; // prompt tokens in a pass; 0 to suit the devices
 } Workload;
 
+enum { LARGEST_BATCH = 1 << 15, LARGEST_PREFILL_CHUNK = 1 << 20 };
+
 // By Workload.processed_logprobs, then NULL.
 extern const char *const logprob_kinds[];
 

@@ -8,7 +8,7 @@ extern const char *const outcome_names[];
 // One line without its line feed.
 void report_write_summary(Buffer *out, const TestResult *result);
 
-// A test's line, with the names padded to `name_width`.
+// A test's line after the name of its outcome, with the names padded to `name_width`.
 void report_write_line(Buffer *out, const TestResult *result, int name_width);
 
 // Lines on what went wrong, or on what a negative control caught; none if there is nothing to say.

@@ -33,7 +33,7 @@ void report_write_summary(Buffer *out, const TestResult *result) {
 }
 
 void report_write_line(Buffer *out, const TestResult *result, int name_width) {
-    buffer_printf(out, "%-6s", outcome_names[result->outcome]);
+    buffer_printf(out, "%*s", 6 - (int)strlen(outcome_names[result->outcome]), "");
     size_t start = out->size;
     escape_line(out, text_of(result->test->name));
     int padding = name_width - (int)(out->size - start);

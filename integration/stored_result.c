@@ -20,8 +20,7 @@ static bool read_choice(const Value *object, const char *key, const char *const 
                         int *choice, Error *error) {
     const Value *value = value_find(object, key);
     return value_expect(value, key, VALUE_STRING, error) &&
-           option_set(&(Option){key, OPTION_CHOICE, .choices = choices}, choice, key,
-                      value->text.data, error);
+           choice_parse(key, choices, value->text.data, choice, error);
 }
 
 static bool check_version(const Value *metadata, const char *key, int known, Error *error) {

@@ -12,7 +12,9 @@ typedef struct Network {
     double next_heartbeat;
     double last_check, resumed; // when this rank last looked, and last did so after a suspension
     Guard *guard;
-    bool broken; // a collective was abandoned, so no other may start
+    bool borrowed; // MPI is the caller's and outlives this world, whose ranks release things
+                   // together
+    bool broken;   // a collective was abandoned, so no other may start
 } Network;
 
 // Turns an MPI return code into an error.

@@ -26,7 +26,7 @@ const Option runtime_option_table[] = {
     {"isa", OPTION_CHOICE, AT(isa), NULL, "the CPU kernels", .choices = isa_names},
     {"autotune", OPTION_FLAG, AT(autotune), NULL, "time the matrix kernels' variants at start-up"},
     {"threads", OPTION_INT, AT(threads), "N", "for each rank (default: its share of the cores)", 1,
-     1024},
+     MOST_THREADS},
     {"transport", OPTION_CHOICE, AT(transport), NULL, "how ranks exchange data",
      .choices = transport_names},
     {"timeout", OPTION_REAL, AT(timeout_seconds), "SECONDS",
@@ -108,8 +108,9 @@ static bool check_options(Arena *arena, RuntimeOptions *options, Runtime *runtim
     if (options->determinism.arithmetic == ARITHMETIC_SM90 && options->dtype != FORMAT_BF16)
         return BAD_INPUT(error, "--arithmetic sm90 multiplies bf16 operands, so it cannot have "
                                 "--dtype f32");
-    return complete_trace_options(options, error) &&
-           read_traced_values(options, &runtime->traced_values, error) &&
+    return (options->never_traces ||
+            (complete_trace_options(options, error) &&
+             read_traced_values(options, &runtime->traced_values, error))) &&
            fault_parse(arena, world, options->fault, &runtime->fault, error);
 }
 

@@ -6,6 +6,8 @@
 #include "parallel/fault.h"
 #include "parallel/group.h"
 
+enum { MOST_THREADS = 1024 };
+
 typedef struct {
     DeterminismFlags determinism;
     int dtype;     // a Format
@@ -18,6 +20,7 @@ typedef struct {
     const char *trace_folder;
     int trace_level; // a TraceLevel, or -1 for the environment's
     const char *traced_values, *fault;
+    bool never_traces; // whatever the environment says
 } RuntimeOptions;
 
 extern const Option runtime_option_table[];

@@ -27,6 +27,7 @@ typedef struct {
 
 typedef struct {
     Transport base;
+    MPI_Win handle;
     Window *window;
     unsigned round;
     double slow_yields;  // a count that fades
@@ -145,20 +146,25 @@ static bool all_reduce(Transport *base, float *values, size_t count, Error *erro
     return true;
 }
 
-// The window lives until MPI ends: freeing it is collective, which a failing rank cannot afford.
+static void free_window(void *shm) {
+    MPI_Win_free(&((ShmTransport *)shm)->handle);
+}
+
+// In the program the window lives until MPI ends: freeing it is collective, which a failing rank
+// cannot afford.
 bool transport_open_shm(Arena *arena, Transport base, Transport **transport, Error *error) {
     ShmTransport *shm;
     TRY(ALLOC(arena, shm, 1, error) && network_barrier(base.world, base.comm, error));
     MPI_Aint bytes = (MPI_Aint)(2 * sizeof(Window) + LANE_BYTES * 2 * base.size);
-    MPI_Win handle;
     char *start;
     int unit;
     guard_enter(base.world->network->guard, "MPI's set-up of shared memory");
     int code = MPI_Win_allocate_shared(base.rank == 0 ? bytes : 0, 1, MPI_INFO_NULL, base.comm,
-                                       &start, &handle);
+                                       &start, &shm->handle);
     guard_leave(base.world->network->guard);
     TRY(mpi_succeeded(base.world, code, error) &&
-        mpi_succeeded(base.world, MPI_Win_shared_query(handle, 0, &bytes, &unit, &start), error));
+        mpi_succeeded(base.world, MPI_Win_shared_query(shm->handle, 0, &bytes, &unit, &start),
+                      error));
     shm->window = (Window *)(start + -(size_t)start % _Alignof(Window));
     if (base.rank == 0) {
         atomic_store(&shm->window->arrivals, 0);
@@ -170,5 +176,6 @@ bool transport_open_shm(Arena *arena, Transport base, Transport **transport, Err
     base.all_reduce = all_reduce;
     shm->base = base;
     *transport = &shm->base;
-    return network_barrier(base.world, base.comm, error);
+    return network_barrier(base.world, base.comm, error) &&
+           (!base.world->network->borrowed || arena_own(arena, free_window, shm, error));
 }

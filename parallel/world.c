@@ -31,6 +31,35 @@ static void report_progress(void *world) {
     world_progress(world);
 }
 
+void world_listen_to_progress(World *world) {
+    progress_listen((ProgressListener){report_progress, world});
+}
+
+static bool find_neighbours(Arena *arena, World *world, MPI_Comm ranks, int *host_index,
+                            Error *error) {
+    world->network->ranks = ranks;
+    MPI_Comm_rank(ranks, &world->rank);
+    MPI_Comm_size(ranks, &world->size);
+    MPI_Comm_set_errhandler(ranks, MPI_ERRORS_RETURN);
+    MPI_Comm host;
+    TRY(mpi_succeeded(
+        world, MPI_Comm_split_type(ranks, MPI_COMM_TYPE_SHARED, world->rank, MPI_INFO_NULL, &host),
+        error));
+    MPI_Comm_rank(host, &world->local_rank);
+    MPI_Comm_size(host, &world->local_size);
+    int code = MPI_Allreduce(&world->rank, host_index, 1, MPI_INT, MPI_MIN, host);
+    MPI_Comm_free(&host);
+    return mpi_succeeded(world, code, error) &&
+           ALLOC(arena, world->network->last_heard, world->size, error);
+}
+
+static bool introduce(Arena *arena, World *world, int host_index, Error *error) {
+    RankInfo mine = {.host_index = host_index};
+    gethostname(mine.host, sizeof mine.host - 1);
+    return ALLOC(arena, world->ranks, world->size, error) &&
+           world_gather(world, &mine, sizeof mine, world->ranks, error);
+}
+
 static bool start_mpi(Arena *arena, Deadline deadline, World *world, int *host_index,
                       Error *error) {
     Network *network;
@@ -40,31 +69,46 @@ static bool start_mpi(Arena *arena, Deadline deadline, World *world, int *host_i
     if (MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS)
         return BROKEN(error, "MPI failed to start");
     world->network = network;
-    MPI_Comm_rank(MPI_COMM_WORLD, &world->rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &world->size);
-    MPI_Comm host;
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, world->rank, MPI_INFO_NULL, &host);
-    MPI_Comm_rank(host, &world->local_rank);
-    MPI_Comm_size(host, &world->local_size);
-    MPI_Allreduce(&world->rank, host_index, 1, MPI_INT, MPI_MIN, host);
-    MPI_Comm_free(&host);
+    TRY(find_neighbours(arena, world, MPI_COMM_WORLD, host_index, error));
     guard_leave(network->guard);
-    network->ranks = MPI_COMM_WORLD;
-    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    TRY(ALLOC(arena, network->last_heard, world->size, error));
-    progress_listen((ProgressListener){report_progress, world});
+    world_listen_to_progress(world);
     return true;
 }
 
 bool world_join(Arena *arena, Deadline deadline, World *world, Error *error) {
     *world = (World){.size = 1, .local_size = 1, .timeout_seconds = deadline.timeout_seconds};
-    RankInfo mine = {0};
-    gethostname(mine.host, sizeof mine.host - 1);
+    int host_index = 0;
     // Starting MPI alone would cost a third of a second and a helper process.
     if (getenv("PMIX_RANK") && getenv("PMIX_NAMESPACE"))
-        TRY(start_mpi(arena, deadline, world, &mine.host_index, error));
-    return check_launcher(world, error) && ALLOC(arena, world->ranks, world->size, error) &&
-           world_gather(world, &mine, sizeof mine, world->ranks, error);
+        TRY(start_mpi(arena, deadline, world, &host_index, error));
+    return check_launcher(world, error) && introduce(arena, world, host_index, error);
+}
+
+// The duplicate lives until MPI ends: a late heartbeat could reach the next to get its number.
+static bool borrow_mpi(Arena *arena, MPI_Comm theirs, World *world, int *host_index, Error *error) {
+    int started, ended, joins_two_groups = 0;
+    MPI_Initialized(&started);
+    MPI_Finalized(&ended);
+    if (!started || ended)
+        return BAD_INPUT(error, "a communicator was given, but MPI is not running");
+    if (theirs != MPI_COMM_NULL)
+        MPI_Comm_test_inter(theirs, &joins_two_groups);
+    if (theirs == MPI_COMM_NULL || joins_two_groups)
+        return BAD_INPUT(error, "the communicator is null or an intercommunicator");
+    TRY(ALLOC(arena, world->network, 1, error));
+    world->network->borrowed = true;
+    MPI_Comm ranks;
+    return mpi_succeeded(world, MPI_Comm_dup(theirs, &ranks), error) &&
+           find_neighbours(arena, world, ranks, host_index, error);
+}
+
+bool world_attach(Arena *arena, const void *communicator, double timeout_seconds, World *world,
+                  Error *error) {
+    *world = (World){.size = 1, .local_size = 1, .timeout_seconds = timeout_seconds};
+    int host_index = 0;
+    return (!communicator ||
+            borrow_mpi(arena, *(const MPI_Comm *)communicator, world, &host_index, error)) &&
+           introduce(arena, world, host_index, error);
 }
 
 void world_set_timeout(World *world, double seconds) {

@@ -35,6 +35,15 @@ typedef struct {
 // failure, `world` is fit for world_leave.
 bool world_join(Arena *arena, Deadline deadline, World *world, Error *error);
 
+// In place of world_join and world_leave, inside a program that runs MPI itself. `communicator`
+// points to an MPI_Comm, or is NULL for one rank. Nothing can end the process, so blocking calls
+// have no deadline.
+bool world_attach(Arena *arena, const void *communicator, double timeout_seconds, World *world,
+                  Error *error);
+
+// Makes this thread's progress_note call world_progress, as world_join does.
+void world_listen_to_progress(World *world);
+
 // The longest wait for a rank that makes no progress.
 void world_set_timeout(World *world, double seconds);
 

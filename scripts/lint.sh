@@ -51,7 +51,7 @@ check() {
 }
 
 check clang-format '\.(c|h|cc|hh|cu|cuh)$' clang-format --dry-run --Werror
-check shellcheck '\.sh$|^\.ci/run$' shellcheck --external-sources
+check shellcheck '\.(ba)?sh$|^\.ci/run$' shellcheck --external-sources
 check ruff '\.py$' "$python" -m ruff check --quiet
 check 'ruff format' '\.py$' "$python" -m ruff format --diff --quiet
 check clang-tidy '\.(c|cc)$' tidy

@@ -21,6 +21,8 @@ declare -A package_groups=(
         libutf8proc-dev pkg-config --exists libutf8proc
         libxxhash-dev pkg-config --exists libxxhash'
     [test]='clang has_command clang
+        dpkg-dev has_command dpkg-shlibdeps
+        file has_command file
         iproute2 has_command ip
         locales test -f /usr/share/i18n/locales/de_DE
         openssl has_command openssl

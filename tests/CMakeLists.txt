@@ -20,3 +20,7 @@ add_library(trap MODULE e2e/trap.c)
 target_link_libraries(trap PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(trap PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_subdirectory(fuzz)
+
+# Calls the shared library as a user's program would. test_library.py runs it.
+add_executable(library_user e2e/library_user.c)
+target_link_libraries(library_user PRIVATE lockstep_library PkgConfig::cmocka PkgConfig::mpi m)

@@ -53,3 +53,15 @@ void detokenizer_push(Detokenizer *detokenizer, int32_t id, Buffer *out) {
     for (size_t i = span.begin; i < span.end; i++)
         push_byte(detokenizer, (uint8_t)spellings->bytes->data[i], out);
 }
+
+bool tokenizer_decode(Arena *arena, const Tokenizer *tokenizer, TokenIds ids, Text *text,
+                      Error *error) {
+    Buffer *out = buffer_new(arena, error);
+    TRY(out);
+    Detokenizer detokenizer = detokenizer_start(tokenizer);
+    for (size_t i = 0; i < ids.count; i++)
+        detokenizer_push(&detokenizer, ids.ids[i], out);
+    detokenizer_finish(&detokenizer, out);
+    *text = buffer_text(out);
+    return buffer_check(out, error);
+}

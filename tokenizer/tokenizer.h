@@ -48,8 +48,11 @@ int32_t tokenizer_special_id(const Tokenizer *tokenizer, Text token);
 bool tokenizer_encode(Arena *arena, const Tokenizer *tokenizer, Text text, bool add_special,
                       TokenIds *ids, Error *error);
 
-// Decodes one id at a time. What it appends is always valid UTF-8 and adds up to the one-shot
-// decode. Special tokens, and ids that the tokenizer lacks, give no text.
+// Special tokens, and ids that the tokenizer lacks, give no text.
+bool tokenizer_decode(Arena *arena, const Tokenizer *tokenizer, TokenIds ids, Text *text,
+                      Error *error);
+
+// Decodes one id at a time. What it appends is always valid UTF-8 and adds up to the same.
 typedef struct {
     const Tokenizer *tokenizer;
     bool started; // text has begun, so a leading space is no longer dropped

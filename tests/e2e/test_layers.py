@@ -44,7 +44,7 @@ def test_every_source_folder_has_a_row():
     folders = [path.name for path in ROOT.iterdir() if path.is_dir()]
     with_code = {name for name in folders if not name.startswith(("build", ".")) and sources(name)}
     assert {"cli", "base"} <= with_code
-    assert with_code - set(ROW_OF) <= {"assets", "include", "tests"}
+    assert with_code - set(ROW_OF) <= {"assets", "examples", "include", "tests"}
 
 
 def test_a_folder_includes_only_folders_on_lower_rows():
