@@ -376,6 +376,33 @@ def test_a_bare_404_is_not_remembered(hub, env, model):
     assert outcome(NAME, env=env) == expected(model)
 
 
+def test_a_redirect_that_gives_a_checksum_and_no_size(hub, env, model, blob):
+    def spoil(request, answer):
+        answer.headers.pop("X-Linked-Size", None)
+        if answer.status == 307:
+            answer.headers["X-Linked-Etag"] = etag(
+                request.file, (model / request.file).read_bytes()
+            )
+
+    hub.spoil = spoil
+    blob.parent.mkdir(parents=True)
+    shutil.copy(model / WEIGHTS, blob.with_suffix(".incomplete"))  # whole, so the answer is 416
+    assert outcome(NAME, env=env) == expected(model)
+    assert hub.downloads(WEIGHTS) == [f"bytes={blob.stat().st_size}-"]
+
+
+def test_a_mirror_without_checksums(hub, env, model, blob):
+    def spoil(request, answer):
+        if request[:3] == ("hub", "HEAD", WEIGHTS):
+            answer.headers["X-Linked-Etag"] = '"opaque-1"'
+
+    hub.spoil = spoil
+    blob.parent.mkdir(parents=True)
+    blob.with_name("opaque-1.incomplete").write_text("nothing can vouch for this")
+    assert f"no checksum of {WEIGHTS}" in run("generate", "--model", NAME, env=env).stderr
+    assert outcome(NAME, env=env) == expected(model)
+
+
 def test_without_symbolic_links(env, model, cached):
     assert outcome(NAME, env=env | {"HF_HUB_DISABLE_SYMLINKS": "1"}) == expected(model)
     assert not any(path.is_symlink() for path in cached.glob("**/*"))
