@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "base/numbers.h"
+#include "device/system.h"
 #include "kernels/autotune.h"
 
 Range model_part(const Model *model, Split split) {
@@ -67,6 +68,15 @@ bool model_plan(Arena *arena, const ModelConfig *config, ModelSetup setup, Model
 static bool upload_rotations(Arena *scratch, Model *model, Tensor rotations, Error *error) {
     Group *group = model->setup.group;
     float *table;
+    // Filling it touches memory before a caller can weigh the whole model.
+    double needed = (double)rotations.rows * rotations.cols * sizeof *table *
+                    group->world->local_size * (group->device->kind == DEVICE_CPU ? 2 : 1);
+    double available = (double)system_available_bytes();
+    if (needed > available)
+        return BROKEN(error,
+                      "out of memory: RoPE's tables for %d positions alone need %.2f GB, and this "
+                      "host has %.2f GB free",
+                      rotations.rows, needed / 1e9, available / 1e9);
     TRY(ALLOC(scratch, table, (size_t)rotations.rows * rotations.cols, error));
     rope_fill_table(model->config.rope, rotations.cols, rotations.rows, table);
     group->device->copy(group->device, rotations,

@@ -220,6 +220,8 @@ def test_the_context_and_the_activations_count(tmp_path):
 def test_training_that_cannot_fit_gives_the_total(tmp_path):
     message = the_error(confined("slurm", tmp_path, "train", "--model.flavor=8B"), "0.30 GB free")
     assert float(re.search(r"need ([\d.]+) GB", message)[1]) > 8 * 16  # bytes for each weight
+    endless = keys(model__flavor="tiny", training__seq_len=2**22, training__local_batch_size=1)
+    the_error(confined("slurm", tmp_path, "train", *endless), "4194304 positions", "0.54 GB")
 
 
 @pytest.mark.parametrize("name", ["../out", "resume/../../out", "/out"])
