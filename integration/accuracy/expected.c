@@ -65,7 +65,11 @@ typedef struct {
 } Columns;
 
 static bool read_header(Reader *reader, Columns *columns) {
-    // Spreadsheets separate with semicolons where the comma is the decimal mark.
+    // Spreadsheets separate with semicolons where the comma is the decimal mark, and may say so.
+    if (text_starts_with(reader->rest, "sep=")) {
+        text_take_line(&reader->rest);
+        reader->line++;
+    }
     Text header = text_take_line(&(Text){reader->rest.data, reader->rest.size});
     for (const char *mark = "\t;,"; *mark; mark++)
         if (memchr(header.data, *mark, header.size))
@@ -143,7 +147,7 @@ bool expected_read(Arena *arena, const char *path, Expected *expected, Error *er
 static bool write_verdict(Buffer *out, const char *name, const char *actual, const char *known) {
     const char *pass = accuracy_status_names[ACCURACY_PASS];
     bool passed = actual && strcmp(actual, pass) == 0;
-    bool same = actual && known && strcmp(actual, known) == 0;
+    bool same = actual && known && strcasecmp(actual, known) == 0;
     const char *verdict = !actual             ? "MISSING_ACCURACY:"
                           : !known || !*known ? "MISSING_EXPECTED:"
                           : same              ? (passed ? "PASS" : "XFAIL")

@@ -293,6 +293,7 @@ def test_an_output_serves_as_the_list(files, tmp_path):
         "name,accuracy\r\nreference,pass\r\nresult,pass".encode("utf-8-sig"),
         "name\taccuracy\r\nreference\tpass\r\nresult\tpass\r\n".encode("utf-16"),
         b"\nAccuracy;Name\rpass;reference\r;\rpass ; result\r",
+        b"sep=;\r\nname;accuracy\r\nreference;Pass\r\nresult;PASS\r\n",
         b'note,"name",accuracy\n"a ""b"",\nc",reference,"pass"\n5" disk,result,pass\n',
     ],
 )
