@@ -8,6 +8,7 @@ const Candidate candidates[] = {
     {"ieee", .exact = true},
     {"fast"},
     {"fast_generator", .generator = true},
+    {"autotuned", .autotune = true},
     {"sm90", .exact = true, .arithmetic = ARITHMETIC_SM90},
     {"float8", .exact = true, .float8 = {true, RECIPE_TENSORWISE}},
     {"float8_rowwise", .exact = true, .float8 = {true, RECIPE_ROWWISE}},
@@ -110,6 +111,7 @@ bool candidate_run(const Candidate *candidate, Runtime *runtime, const ModelSour
     own.everyone = &group;
     own.determinism.exact = candidate->exact;
     own.determinism.arithmetic = candidate->arithmetic;
+    own.autotune = candidate->autotune;
     own.trace = NULL;
     own.trace_ops = false;
     own.traced_values.name = NULL;

@@ -10,7 +10,7 @@ typedef enum { ON_ONE_RANK, ON_TENSOR_RANKS, ON_DATA_RANKS } Spread;
 
 typedef struct {
     const char *name;
-    bool exact;
+    bool exact, autotune;
     Arithmetic arithmetic;
     bool generator; // the engine's forward pass, which has no gradients, and not the trainer
     Spread spread;

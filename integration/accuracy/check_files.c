@@ -50,8 +50,8 @@ static bool same_shape(const StoredTensor *a, const StoredTensor *b) {
            memcmp(a->shape, b->shape, a->dimensions * sizeof *a->shape) == 0;
 }
 
-static Finding describe(const StoredTensor *tensor) {
-    Finding finding = {tensor->name, ROLE_OTHER};
+static TensorFinding describe(const StoredTensor *tensor) {
+    TensorFinding finding = {tensor->name, ROLE_OTHER};
     if (text_starts_with(text_of(tensor->name), ACTIVATION_PREFIX))
         finding.role = ROLE_BACKWARD;
     if (type_of(tensor) != NOT_REAL)
@@ -65,8 +65,8 @@ static Finding describe(const StoredTensor *tensor) {
     return finding;
 }
 
-static Finding *add_finding(Judgement *judgement, const StoredTensor *tensor) {
-    Finding *finding = &judgement->findings[judgement->finding_count++];
+static TensorFinding *add_finding(Judgement *judgement, const StoredTensor *tensor) {
+    TensorFinding *finding = &judgement->findings[judgement->finding_count++];
     *finding = describe(tensor);
     return finding;
 }
@@ -98,7 +98,7 @@ static bool check_yardstick(const Checker *checker, Notices notices) {
         const StoredTensor *reference = &checker->reference.tensors[i];
         TRY(checker->rule.cosine ||
             check_pair(checker, tensor_set_find(checker->golden, reference->name), reference));
-        Finding finding = describe(reference);
+        TensorFinding finding = describe(reference);
         elements += role_is_checked(finding.role) ? finding.count : 0;
     }
     if (narrow)
@@ -113,7 +113,7 @@ static bool judge_result(Arena *scratch, const Checker *checker, const StoredTen
     const StoredTensor *found = tensor_set_find(checker->result, stored->name);
     if (!found && !role_is_checked(describe(stored).role))
         return true;
-    Finding *finding = add_finding(checker->of_result, stored);
+    TensorFinding *finding = add_finding(checker->of_result, stored);
     Values result;
     if (!found) {
         finding->defect = "the result lacks it";
@@ -141,7 +141,7 @@ static bool judge_tensor(Arena *scratch, const Checker *checker, const StoredTen
     TRY(read_values(scratch, stored, &reference, error));
     if (type_of(stored) == NOT_REAL || checker->rule.cosine)
         return judge_result(scratch, checker, stored, golden, reference);
-    Finding *finding = add_finding(checker->of_reference, stored);
+    TensorFinding *finding = add_finding(checker->of_reference, stored);
     TRY(read_values(scratch, tensor_set_find(checker->golden, stored->name), &golden, error));
     Error failure;
     if (!values_check_finite(golden, finding->count, stored->name, &failure)) {

@@ -82,13 +82,14 @@ static void trace_run(const Checker *checker, const char *candidate, const Run *
 }
 
 static void judge_output(const Checker *checker, const Candidate *candidate, int index,
-                         const Output *output, Finding *finding) {
+                         const Output *output, TensorFinding *finding) {
     const Output *reference = &checker->reference.outputs.list[index];
     Values golden = {checker->golden.list[index].data, ELEMENT_F64};
     Values result = {output->data, ELEMENT_F32};
     Format format = checker->check->runtime->format;
     Bounds stated = format == FORMAT_F32 ? f32_bounds : bf16_bounds;
-    *finding = (Finding){reference->name, output->role, output_size(output), output->is_vector};
+    *finding =
+        (TensorFinding){reference->name, output->role, output_size(output), output->is_vector};
     if (output->is_vector)
         snprintf(finding->layout, sizeof finding->layout, "F32 [%zu]", finding->count);
     else

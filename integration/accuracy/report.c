@@ -11,22 +11,22 @@ static const char *const role_titles[] = {[ROLE_LOGITS] = "logits",
                                           [ROLE_GRADIENT] = "gradients",
                                           [ROLE_OTHER] = "tensors"};
 
-static double share_of_limit(const Finding *finding) {
+static double share_of_limit(const TensorFinding *finding) {
     if (finding->defect || isnan(finding->error))
         return INFINITY;
     return finding->error <= 0 ? 0 : finding->error / finding->limit;
 }
 
-static double severity(const Finding *finding, int role) {
+static double severity(const TensorFinding *finding, int role) {
     double share = share_of_limit(finding);
     return role == ANY_ROLE || isinf(share) ? share : finding->error;
 }
 
 // Of one role, the largest error; of any, the checked tensor that is nearest to its limit.
-static const Finding *worst_of(const Judgement *judgement, int role) {
-    const Finding *worst = NULL;
+static const TensorFinding *worst_of(const Judgement *judgement, int role) {
+    const TensorFinding *worst = NULL;
     for (int i = 0; i < judgement->finding_count; i++) {
-        const Finding *finding = &judgement->findings[i];
+        const TensorFinding *finding = &judgement->findings[i];
         if ((role == ANY_ROLE ? role_is_checked(finding->role) : (int)finding->role == role) &&
             (!worst || severity(finding, role) > severity(worst, role)))
             worst = finding;
@@ -50,14 +50,14 @@ static void write_table(const AccuracyReport *report, Buffer *out) {
     for (const Judgement *j = report->judgements; j < report->judgements + report->count; j++) {
         buffer_printf(out, "%-22s%-23s", j->name, accuracy_status_names[j->status]);
         for (int role = 0; role_is_checked(role); role++) {
-            const Finding *worst = worst_of(j, role);
+            const TensorFinding *worst = worst_of(j, role);
             if (worst && !worst->defect)
                 buffer_printf(out, report->rule.cosine ? "%-11.6f" : "%-11.2e",
                               report->rule.cosine ? 1 - worst->error : worst->error);
             else if (has_role(report, role))
                 buffer_printf(out, "%-11s", "-");
         }
-        const Finding *worst = worst_of(j, ANY_ROLE);
+        const TensorFinding *worst = worst_of(j, ANY_ROLE);
         if (worst && isfinite(share_of_limit(worst)))
             buffer_printf(out, "%.3gx\n", share_of_limit(worst));
         else
@@ -65,7 +65,7 @@ static void write_table(const AccuracyReport *report, Buffer *out) {
     }
 }
 
-static void write_finding(Rule rule, const Finding *finding, Buffer *out) {
+static void write_finding(Rule rule, const TensorFinding *finding, Buffer *out) {
     buffer_printf(out, "  ");
     escape_line(out, text_of(finding->name));
     buffer_printf(out, " (");
@@ -87,7 +87,7 @@ static void write_finding(Rule rule, const Finding *finding, Buffer *out) {
 }
 
 static void write_first_jump(const Judgement *judgement, Buffer *out) {
-    const Finding *first = judgement->findings;
+    const TensorFinding *first = judgement->findings;
     while (finding_passes(first))
         first++;
     const char *name = first->name;
@@ -109,7 +109,7 @@ static void write_details(Rule rule, const Judgement *judgement, bool verbose, B
     }
     int checked = 0, failed = 0;
     for (int i = 0; i < judgement->finding_count; i++) {
-        const Finding *finding = &judgement->findings[i];
+        const TensorFinding *finding = &judgement->findings[i];
         bool fails = role_is_checked(finding->role) && !finding_passes(finding);
         checked += role_is_checked(finding->role);
         failed += fails;
@@ -154,7 +154,7 @@ void accuracy_write_csv(const AccuracyReport *report, Buffer *out) {
     buffer_printf(out, "dev,name,batch_size,accuracy,method,error,reference_error,limit,tensor,"
                        "cause,subject,versions\n");
     for (const Judgement *j = report->judgements; j < report->judgements + report->count; j++) {
-        const Finding *worst = worst_of(j, ANY_ROLE);
+        const TensorFinding *worst = worst_of(j, ANY_ROLE);
         buffer_printf(out, "%s,%s,%d,%s,%s,", report->device, j->name, report->batch_size,
                       accuracy_status_names[j->status], report->rule.cosine ? "cosine" : "rmse");
         if (!worst || worst->defect)

@@ -8,9 +8,10 @@
 // A tensor of zeros has an error of 1, and must not pass however poor the reference is.
 #define LOOSEST_LIMIT 0.8
 
-const Bounds f32_bounds = {.logits = 1e-4, .loss = 1e-5, .gradient = 1e-3};
-const Bounds bf16_bounds = {.logits = 0.03, .loss = 0.005, .gradient = 0.25};
-const Bounds float8_bounds = {.logits = 0.25, .loss = 0.05, .gradient = LOOSEST_LIMIT};
+const Bounds f32_bounds = {.logits = 1e-4, .loss = 1e-5, .gradient = 1e-3, .vector = 1e-3};
+const Bounds bf16_bounds = {.logits = 0.03, .loss = 0.005, .gradient = 0.25, .vector = 0.25};
+// In a trained model, float8's noise on a norm's gradient can be as large as the gradient.
+const Bounds float8_bounds = {.logits = 0.25, .loss = 0.05, .gradient = LOOSEST_LIMIT, .vector = 2};
 
 const char *const accuracy_status_names[] = {
     [ACCURACY_PASS] = "pass",
@@ -72,7 +73,7 @@ static double error_of(Sums sums, size_t count) {
     return sums.difference == 0 ? 0 : (double)sqrtl(sums.difference / scale);
 }
 
-static void judge_by_cosine(Values reference, Values result, Finding *finding) {
+static void judge_by_cosine(Values reference, Values result, TensorFinding *finding) {
     Sums sums = sum_products(reference, result, finding->count);
     long double lengths = sqrtl(sums.base * sums.other);
     finding->limit = 1 - LEAST_COSINE;
@@ -81,7 +82,7 @@ static void judge_by_cosine(Values reference, Values result, Finding *finding) {
                                           : (double)(1 - sums.product / lengths);
 }
 
-static double multiplier_for(Rule rule, bool half, const Finding *finding) {
+static double multiplier_for(Rule rule, bool half, const TensorFinding *finding) {
     if (rule.multiplier > 0)
         return rule.multiplier;
     // The error of one number, or of a vector with a few large ones, may be small by luck.
@@ -91,7 +92,7 @@ static double multiplier_for(Rule rule, bool half, const Finding *finding) {
 }
 
 void judge_by_rule(Rule rule, bool half, Values golden, Values reference, Values result,
-                   Finding *finding) {
+                   TensorFinding *finding) {
     size_t count = finding->count;
     if (rule.cosine) {
         judge_by_cosine(reference, result, finding);
@@ -109,23 +110,27 @@ void judge_by_rule(Rule rule, bool half, Values golden, Values reference, Values
         finding->limit = fmin(finding->limit + rule.tolerance / 10, LOOSEST_LIMIT);
 }
 
-void judge_by_bound(Bounds bounds, Values golden, Values result, Finding *finding) {
+void judge_by_bound(Bounds bounds, Values golden, Values result, TensorFinding *finding) {
     TensorRole role = finding->role;
-    finding->error = error_of(sum_products(golden, result, finding->count), finding->count);
+    Sums sums = sum_products(golden, result, finding->count);
+    finding->error = error_of(sums, finding->count);
     finding->limit = role == ROLE_LOGITS || role == ROLE_FORWARD ? bounds.logits
                      : role == ROLE_LOSS                         ? bounds.loss
+                     : finding->is_model_vector                  ? bounds.vector
                                                                  : bounds.gradient;
+    if (finding_passes(finding) && sums.other == 0 && sums.base > 0)
+        finding->defect = "it is all zeros";
 }
 
 Bounds rule_reference_bounds(Rule rule, Bounds stated) {
     double bound = rule.reference_bound;
-    return bound > 0 ? (Bounds){bound, bound, bound} : stated;
+    return bound > 0 ? (Bounds){bound, bound, bound, bound} : stated;
 }
 
 void judgement_conclude(Judgement *judgement) {
     judgement->status = ACCURACY_PASS;
     for (int i = 0; i < judgement->finding_count; i++) {
-        const Finding *finding = &judgement->findings[i];
+        const TensorFinding *finding = &judgement->findings[i];
         if (role_is_checked(finding->role) && !finding_passes(finding))
             judgement->status = ACCURACY_FAIL;
     }

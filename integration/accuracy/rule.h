@@ -32,6 +32,7 @@ static inline bool role_is_checked(TensorRole role) {
 // The most error that each kind of tensor may have.
 typedef struct {
     double logits, loss, gradient;
+    double vector; // the gradient of a norm or a bias
 } Bounds;
 
 extern const Bounds f32_bounds, bf16_bounds, float8_bounds;
@@ -56,17 +57,17 @@ typedef struct {
     const char *defect;   // why it could not be measured, or NULL
     double error, reference_error, limit;
     double multiplier; // 0 unless the limit follows the reference's error
-} Finding;
+} TensorFinding;
 
-static inline bool finding_passes(const Finding *finding) {
+static inline bool finding_passes(const TensorFinding *finding) {
     return !finding->defect && finding->error <= finding->limit;
 }
 
 // These complete a finding that has its role and count. `half` says that 16-bit numbers went into
 // the result.
 void judge_by_rule(Rule rule, bool half, Values golden, Values reference, Values result,
-                   Finding *finding);
-void judge_by_bound(Bounds bounds, Values golden, Values result, Finding *finding);
+                   TensorFinding *finding);
+void judge_by_bound(Bounds bounds, Values golden, Values result, TensorFinding *finding);
 
 // What the reference itself is held to.
 Bounds rule_reference_bounds(Rule rule, Bounds stated);
@@ -87,8 +88,8 @@ extern const char *const accuracy_status_names[];
 typedef struct {
     const char *name;
     AccuracyStatus status;
-    const char *cause; // of a status that no finding explains
-    Finding *findings; // in the order of their computation
+    const char *cause;       // of a status that no finding explains
+    TensorFinding *findings; // in the order of their computation
     int finding_count;
 } Judgement;
 

@@ -18,6 +18,7 @@ ALONE = [
     "ieee",
     "fast",
     "fast_generator",
+    "autotuned",
     "sm90",
     "float8",
     "float8_rowwise",
@@ -36,12 +37,14 @@ def accuracy(*args, **options):
 
 
 def test_every_candidate_passes_on_the_built_in_model(tmp_path):
-    done = accuracy("--output", tmp_path / "out.csv", "--trace", tmp_path / "trace", ranks=3)
+    done = accuracy(
+        "--seq-len", 24, "--output", tmp_path / "out.csv", "--trace", tmp_path / "trace", ranks=3
+    )
     assert statuses(done) == dict.fromkeys(ALONE + SPREAD, "pass")
     trace = read_trace(tmp_path / "trace")
     assert read_trace(tmp_path / "trace", rank=2) == trace
     # Each mode is really on.
-    assert len({trace[0, 1, f"{name}.{SMALL_GRADIENT}"] for name in ["ieee", *ALONE[3:]]}) == 5
+    assert len({trace[0, 1, f"{name}.{SMALL_GRADIENT}"] for name in ["ieee", *ALONE[4:]]}) == 5
     assert trace[0, 1, "parallel_generator.logits"] != trace[0, 1, "fast_generator.logits"]
     with open(tmp_path / "out.csv") as file:
         rows = list(csv.DictReader(file))
@@ -227,6 +230,8 @@ def test_values_that_are_not_finite(files):
 def test_a_useless_reference_excuses_nothing(files):
     done = accuracy(*files([1, 2], [0, 0], [0, 0]), status=1)
     assert statuses(done) == {"reference": "fail_accuracy", "result": "fail_accuracy"}
+    done = accuracy(*files([1, 2], [0, 0], [1, 2]), "--reference-bound", 2, status=1)
+    assert "it is all zeros" in done.stdout
 
 
 def test_cosine_is_used_only_on_request(files):
