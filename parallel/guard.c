@@ -120,7 +120,8 @@ static void *watch(void *argument) {
         bool late = call ? some_missing || stuck > fmax(timeout, SHORTEST_CALL_SECONDS)
                          : guard->size != 1 && stuck > timeout + REPORT_GRACE_SECONDS;
         overdue = late ? overdue + tick : 0;
-        if (overdue > (is_lowest_present(guard) ? 0 : REPORT_GRACE_SECONDS)) {
+        bool reports_first = call ? is_lowest_present(guard) : guard->rank == 0;
+        if (overdue > (reports_first ? 0 : REPORT_GRACE_SECONDS)) {
             Error error = {0};
             describe_stall(guard, call, some_missing, &error);
             guard->expired(&error);
