@@ -6,7 +6,8 @@ function(add_cpu_kernels name header)
   add_library(kernels_${name} OBJECT ${sources})
   target_include_directories(kernels_${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_definitions(kernels_${name} PRIVATE VECTOR_HEADER="${header}")
-  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  # Line numbers serve a sanitizer's report, and tracking variables through the tiles is slow.
+  target_compile_options(kernels_${name} PRIVATE ${ARGN} $<$<BOOL:${LOCKSTEP_SANITIZE}>:-g1>)
   if(LOCKSTEP_FUZZ) # kernels read no input, and instrumenting them is slow
     target_compile_options(kernels_${name} PRIVATE -g0 -fno-sanitize=all)
   endif()

@@ -1,6 +1,7 @@
 """--arithmetic sm90 has bits of its own, and keeps every promise that ieee makes."""
 
 import json
+import os
 
 import pytest
 from harness import EXACT, bits, generate, ids, info, refused, run, score, write_requests
@@ -30,6 +31,11 @@ def test_ranks_batches_and_chunks(job, plain, ranks, chunk):
 def test_instruction_sets(job, plain):
     for isa in set(info()["isa"].split()) - {"scalar"}:
         assert bits(generate(*SM90, *job, "--isa", isa, "--threads", 3)) == bits(plain), isa
+
+
+def test_another_compiler(job, plain):
+    other = os.environ.get("LOCKSTEP_OTHER_PROGRAM") or pytest.skip("no second build is named")
+    assert bits(generate(*SM90, *job, program=other)) == bits(plain)
 
 
 def test_a_result_carries_its_arithmetic(plain, tmp_path):
