@@ -89,7 +89,7 @@ static bool run_streaming(Invocation *invocation, Inference *inference, Error *e
     Stream stream = {invocation, &inference->engine, buffer_new(invocation->arena, error)};
     TRY(stream.pending);
     if (stream_advance(&stream, error) &&
-        inference_run(inference, (Listener){stream_step, &stream}, error))
+        inference_run(inference, (Listener){stream_step, &stream, .shows_tokens = true}, error))
         return true;
     // Ends the unfinished line, so that the error starts on its own.
     Error ignored;

@@ -160,7 +160,7 @@ static bool save_logits(void *context, int request, const float *logits, Error *
 
 bool inference_run(Inference *inference, Listener listener, Error *error) {
     LogitsSaver saver = {inference->logits_file, listener};
-    listener = (Listener){save_logits, &saver};
+    listener = (Listener){save_logits, &saver, listener.shows_tokens};
     return (inference->trainer
                 ? score_trainer_run(&inference->engine, inference->trainer, listener, error)
                 : engine_run(&inference->engine, listener, error)) &&

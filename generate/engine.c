@@ -186,8 +186,19 @@ static bool run_pass(Engine *engine, const Pass *pass, Listener listener, Error 
     return pass->output_count > 0 || group_finish(runtime->everyone, error);
 }
 
+static void report_progress(const Engine *engine) {
+    int finished = 0;
+    for (int i = 0; i < engine->workload->count; i++)
+        finished += engine->responses[i].finish != UNFINISHED;
+    notice(engine->runtime->notices,
+           "%" PRId64 " prompt tokens and %" PRId64 " more computed; %d of %d responses finished",
+           engine->timings.prefill_tokens, engine->timings.decode_tokens, finished,
+           engine->workload->count);
+}
+
 bool engine_run(Engine *engine, Listener listener, Error *error) {
     Timings *timings = &engine->timings;
+    Pace pace = pace_start(engine->runtime->world->timeout_seconds);
     for (;;) {
         double start = clock_seconds();
         Pass pass = scheduler_next_pass(&engine->scheduler);
@@ -203,5 +214,7 @@ bool engine_run(Engine *engine, Listener listener, Error *error) {
             timings->decode_seconds += clock_seconds() - start;
             timings->decode_tokens += pass.count;
         }
+        if ((!listener.shows_tokens || pass.output_count == 0) && pace_is_due(&pace))
+            report_progress(engine);
     }
 }

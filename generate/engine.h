@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     bool (*on_step)(void *context, int request, const float *logits, Error *error);
     void *context;
+    bool shows_tokens; // so decoding needs no remarks on its progress
 } Listener;
 
 // What a slot accumulates for its sequence.

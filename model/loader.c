@@ -1,5 +1,6 @@
 #include "model/loader.h"
 
+#include "base/clock.h"
 #include "base/numbers.h"
 
 // A piece stays in a CPU's cache between reading and packing; a GPU wants fewer, larger ones.
@@ -107,7 +108,10 @@ bool model_load(Model *model, const ModelSource *source, Error *error) {
     Arena scratch = {0};
     Loader loader;
     bool loaded = loader_open(&scratch, model, source, &loader, error);
-    for (int index = 0; loaded && index < weight_count(&model->config); index++) {
+    Pace pace = pace_start(loader.world->timeout_seconds);
+    for (int index = 0, count = weight_count(&model->config); loaded && index < count; index++) {
+        if (pace_is_due(&pace))
+            notice(model->setup.notices, "loaded %d of %d tensors", index, count);
         WeightSpec spec = weight_spec(&model->config, index);
         WeightSlot slot = model_slot(model, &spec);
         loaded = spec.is_vector

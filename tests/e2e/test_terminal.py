@@ -1,4 +1,4 @@
-"""Help, completion and colour."""
+"""Help, completion, progress and colour."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ import shlex
 import subprocess
 
 import pytest
-from harness import MPIRUN, PROGRAM, ROOT, launch, run
+from harness import MPIRUN, PROGRAM, ROOT, ids, launch, run
 
 FLAG = re.compile(r"^  (--[\w.-]+)", re.MULTILINE)
 
@@ -63,6 +63,16 @@ def test_completion_offers_what_help_lists(helps):
 )
 def test_completion(line, offers):
     assert complete(line) == offers + "\n"
+
+
+def test_long_work_says_how_far_it_is():
+    # Under this time-out, a millisecond is long.
+    flags = ["generate", "--model=random:debugmodel", "--timeout=0.01", "--max-new-tokens=40"]
+    flags += ["--ignore-eos", ids([1] * 200), "--prefill-chunk=50", "--threads=1"]
+    decoding = re.compile(r"200 prompt tokens and [1-9]\d* more computed")
+    silent, streaming = run(*flags, "--out").stderr, run(*flags).stderr
+    assert re.search(r"loaded \d+ of 57 tensors", silent) and decoding.search(silent)
+    assert "0 more computed; 0 of 1 responses" in streaming and not decoding.search(streaming)
 
 
 def on_terminal(command, **env):
