@@ -160,7 +160,7 @@ static bool choose_named(const char *only, ModelCheck *check, Error *error) {
         if (!candidate->name)
             return BAD_INPUT(error, "--only: there is no candidate '%.*s'; the nearest is %s",
                              (int)nearest.wanted.size, rest, nearest.best);
-        const char *obstacle = candidate_obstacle(candidate, check->runtime, check->source);
+        const char *obstacle = candidate_obstacle(candidate, check->runtime);
         if (obstacle)
             return BAD_INPUT(error, "--only: %s %s", candidate->name, obstacle);
         int place = 0;
@@ -183,7 +183,7 @@ static bool choose_candidates(Accuracy *accuracy, ModelCheck *check, Error *erro
     if (accuracy->options.only)
         return choose_named(accuracy->options.only, check, error);
     for (const Candidate *candidate = candidates + 1; candidate->name; candidate++) {
-        const char *obstacle = candidate_obstacle(candidate, check->runtime, check->source);
+        const char *obstacle = candidate_obstacle(candidate, check->runtime);
         if (obstacle)
             notice(invocation->notices, "left out: %s %s", candidate->name, obstacle);
         else
@@ -201,6 +201,7 @@ static bool check_model(Accuracy *accuracy, Error *error) {
     const AccuracyOptions *options = &accuracy->options;
     Batch batch = {0};
     ModelCheck check = {runtime, &inference->source, &batch, .save_folder = options->save_folder};
+    check.named = options->only != NULL;
     TRY(agree_on(world, error, "--only", "%s", options->only ? options->only : "unset") &&
         agree_on(world, error, "--cosine", options->rule.cosine ? "on" : "off") &&
         agree_on(world, error, "--save", options->save_folder ? "set" : "unset") &&

@@ -19,19 +19,11 @@ const Candidate candidates[] = {
     {0},
 };
 
-const char *candidate_obstacle(const Candidate *candidate, const Runtime *runtime,
-                               const ModelSource *source) {
-    bool is_sm90 = candidate->arithmetic == ARITHMETIC_SM90;
+const char *candidate_obstacle(const Candidate *candidate, const Runtime *runtime) {
     if (candidate->spread != ON_ONE_RANK && runtime->world->size == 1)
         return "needs several ranks, under mpirun";
-    if ((is_sm90 || candidate->float8.enabled) && runtime->format != FORMAT_BF16)
-        return "needs --dtype bf16";
-    if (is_sm90 && runtime->device->kind != DEVICE_CPU)
-        return "needs --device cpu";
-    if (candidate->float8.enabled &&
-        float8_count_converted(candidate->float8, &source->config) == 0)
-        return "needs a layer whose sizes are multiples of 16";
-    return NULL;
+    bool is_narrow = candidate->arithmetic == ARITHMETIC_SM90 || candidate->float8.enabled;
+    return is_narrow && runtime->format != FORMAT_BF16 ? "needs --dtype bf16" : NULL;
 }
 
 static bool run_generator(Arena *arena, const ModelSource *source, Collector *collector,
@@ -86,6 +78,8 @@ static bool run_trainer(Arena *arena, const Candidate *candidate, const ModelSou
         .float8 = candidate->float8,
         .streams_layers = shards > 1,
         .training = {1, batch->longest}};
+    if (setup.float8.enabled && float8_count_converted(setup.float8, &source->config) == 0)
+        return BAD_INPUT(error, "float8 needs a layer whose sizes are multiples of 16");
     Trainer trainer;
     Parameters *parameters = &trainer.parameters;
     TRY(trainer_create(arena, runtime, &source->config, setup, &trainer, error) &&

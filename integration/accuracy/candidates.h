@@ -21,9 +21,9 @@ typedef struct {
 extern const Candidate candidates[];
 
 // What this job lacks for a candidate, as in "needs several ranks"; NULL if it can run.
-const char *candidate_obstacle(const Candidate *candidate, const Runtime *runtime,
-                               const ModelSource *source);
+const char *candidate_obstacle(const Candidate *candidate, const Runtime *runtime);
 
-// Collective over the runtime's world. Rank 0's outputs get their data.
+// Collective over the runtime's world. Rank 0's outputs get their data. Bad input means that the
+// model or the device does not suit the candidate.
 bool candidate_run(const Candidate *candidate, Runtime *runtime, const ModelSource *source,
                    const Batch *batch, const Outputs *outputs, Error *error);

@@ -10,6 +10,7 @@ typedef struct {
     const Batch *batch;
     const Candidate **chosen; // the reference first
     int chosen_count;
+    bool named;              // by the user, so none may be left out
     const char *save_folder; // or NULL
 } ModelCheck;
 

@@ -149,17 +149,31 @@ static bool check_repeats(Checker *checker, bool *differs) {
     return same;
 }
 
-static bool check_candidate(Checker *checker, int index, Judgement *judgement) {
+// The reference has taken the same input, so a refusal is about the candidate, such as sm90 on
+// another GPU.
+static bool account_for_failure(const Checker *checker, const Candidate *candidate,
+                                AccuracyReport *report) {
+    Error *error = checker->error;
+    if (error->status == STATUS_BAD_INPUT && error->shared && !checker->check->named) {
+        notice(checker->check->runtime->notices, "left out: %s: %s", candidate->name,
+               error->message);
+        *error = (Error){0};
+        return true;
+    }
+    bool lacks_memory = strstr(error->message, " memory") != NULL;
+    return blame(checker, lacks_memory ? ACCURACY_OUT_OF_MEMORY : ACCURACY_FAIL_TO_RUN,
+                 "the run failed", &report->judgements[report->count++], 1);
+}
+
+static bool check_candidate(Checker *checker, int index, AccuracyReport *report) {
     const Candidate *candidate = checker->check->chosen[index];
     Arena arena = {0};
     Run run;
+    report->judgements[report->count].name = candidate->name;
     bool checked =
         run_candidate(&arena, checker, candidate, index == checker->check->chosen_count - 1, &run)
-            ? judge(checker, candidate, &run, judgement)
-            : blame(checker,
-                    strstr(checker->error->message, " memory") ? ACCURACY_OUT_OF_MEMORY
-                                                               : ACCURACY_FAIL_TO_RUN,
-                    "the run failed", judgement, 1);
+            ? judge(checker, candidate, &run, &report->judgements[report->count++])
+            : account_for_failure(checker, candidate, report);
     arena_release(&arena);
     return checked;
 }
@@ -198,7 +212,8 @@ bool accuracy_check_model(Arena *arena, const ModelCheck *check, AccuracyReport 
                      differs ? "two runs of the reference differ" : "the reference's run failed",
                      judgements, count);
     TRY(judge(&checker, candidates, &checker.reference, judgements));
+    report->count = 1;
     for (int i = 1; i < count; i++)
-        TRY(check_candidate(&checker, i, &judgements[i]));
+        TRY(check_candidate(&checker, i, report));
     return true;
 }

@@ -5,11 +5,10 @@
 #include "device/system.h"
 #include "integration/accuracy/tape.h"
 #include "model/loader.h"
+#include "model/observer.h"
 
 #include <math.h>
 #include <stdio.h>
-
-enum { NO_LAYER = -1 };
 
 typedef struct {
     Tape tape;

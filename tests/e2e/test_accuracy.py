@@ -61,9 +61,16 @@ def test_candidates_that_cannot_run_are_named():
     assert all(f"left out: {name} needs several ranks" in done.stderr for name in SPREAD)
 
 
+def test_a_model_that_a_candidate_refuses(tiny):
+    done = accuracy("--model", tiny, *SMALL, ranks=2)
+    assert statuses(done) == dict.fromkeys(ALONE[:5] + SPREAD, "pass")
+    assert done.stderr.count("multiples of 16") == 3
+    refused(["accuracy", "--model", tiny, *SMALL, "--only", "float8"], "multiples of 16")
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_activation_of_every_family_is_near_fp64(tmp_path, family):
-    prompts = [ids(range(3, 153)), ids([7, 7, 9]), ids(range(40, 60))]
+    prompts = [ids(range(3, 153)), ids([7, 7, 9]), ids(range(3, 143))]
     model = write_family(tmp_path, family)
     done = accuracy("--model", model, *prompts, "--dtype", "f32", "--verbose", ranks=2)
     errors = [float(text) for text in re.findall(r"RMSE[^:]*: ([^,;]*)", done.stdout)]
