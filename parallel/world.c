@@ -60,10 +60,22 @@ static bool introduce(Arena *arena, World *world, int host_index, Error *error) 
            world_gather(world, &mine, sizeof mine, world->ranks, error);
 }
 
+// Open MPI's default is files in /dev/shm, which stay if the launcher is killed or loses its pipe.
+// System V memory goes with its last user. A user's own choice stands.
+static void prefer_memory_without_files(void) {
+#if OMPI_MAJOR_VERSION == 4
+    if (getenv("OMPI_MCA_shmem"))
+        return;
+    unsetenv("OMPI_MCA_shmem_RUNTIME_QUERY_hint"); // the launcher's choice
+    setenv("OMPI_MCA_shmem_sysv_priority", "100", 0);
+#endif
+}
+
 static bool start_mpi(Arena *arena, Deadline deadline, World *world, int *host_index,
                       Error *error) {
     Network *network;
     int provided;
+    prefer_memory_without_files();
     TRY(ALLOC(arena, network, 1, error) && guard_start(arena, deadline, &network->guard, error));
     guard_enter(network->guard, "MPI's start-up");
     if (MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS)

@@ -22,6 +22,12 @@ def processes_with(marker):
     return found
 
 
+def segment_creators():
+    """The ids of the processes that made the System V memory that exists now."""
+    header, *rows = map(str.split, Path("/proc/sysvipc/shm").read_text().splitlines())
+    return {int(row[header.index("cpid")]) for row in rows}
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
