@@ -107,9 +107,12 @@ def test_slow_removal_is_no_stall(env, tmp_path):
 
 
 def test_one_long_operation_is_no_stall(tmp_path):
-    # The scalar rank spends seconds in the one matrix product that yields the logits.
-    shape = write_shape(tmp_path / "config.json", vocab_size=100_000, hidden_size=512)
-    job = ["score", *EXACT, "--model", f"random:{shape}", ids(range(64)), "--timeout", 1]
+    # The scalar rank spends seconds in the one matrix product of the MLP's gate and up.
+    shape = write_shape(
+        tmp_path / "config.json", num_hidden_layers=1, hidden_size=512, intermediate_size=12_000
+    )
+    job = ["score", *EXACT, "--model", f"random:{shape}", ids(range(500)), *TIMEOUT]
+    job += ["--prefill-chunk", 500]
     run_mixed([*job, "--isa", "scalar"], job)
 
 
