@@ -4,6 +4,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 // Ranks of different versions compare their versions in this form, so it must never change.
 typedef struct {
@@ -52,12 +53,29 @@ static bool compare_claims(Arena *arena, World *world, const char *what, const C
     return false;
 }
 
+// A text that is too long ends in a digest of all of it, so that no difference is cut off.
+static Claim claim_of(Text text) {
+    enum { SHOWN = 96 };
+    Claim claim = {0};
+    bool fits = text.size < sizeof claim.text;
+    size_t shown = fits ? text.size : text_valid_utf8_size((Text){text.data, SHOWN});
+    memcpy(claim.text, text.data, shown);
+    if (!fits)
+        snprintf(claim.text + shown, sizeof claim.text - shown, "... (digest " DIGEST_FORMAT ")",
+                 digest_bytes(text.data, text.size, 0));
+    return claim;
+}
+
 bool agree_on(World *world, Error *error, const char *what, const char *format, ...) {
-    Claim mine = {0};
+    char *text;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(mine.text, sizeof mine.text, format, arguments);
+    int size = vasprintf(&text, format, arguments);
     va_end(arguments);
+    if (size < 0)
+        return BROKEN(error, "out of memory while comparing %s", what);
+    Claim mine = claim_of((Text){text, (size_t)size});
+    free(text);
     Arena scratch = {0};
     bool agreed = compare_claims(&scratch, world, what, &mine, error);
     arena_release(&scratch);

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import refused, the_error
+from harness import refused, run_mixed, the_error
 from training import (
     FLOAT8,
     FLOAT8_SHAPE,
@@ -120,6 +120,12 @@ def test_which_layers_are_converted(tmp_path, job):
     assert bf16 != titan != every != bf16
     job = job | job_of(tmp_path, intermediate_size=136)
     losses("odd", *FLOAT8, says="in 9 of 15 linear layers; 0 filtered, 6 with a size")
+
+
+def test_ranks_with_long_filters_that_differ_at_the_end(tmp_path, job):
+    common = ",".join([FILTER, *(f"layers.{layer}.attention.wv" for layer in range(8))])
+    jobs = [train_arguments(tmp_path, *FLOAT8, common + end, **job) for end in ("", ",w3")]
+    the_error(run_mixed(*jobs, status=1), "float8.filter_fqns", "on rank 0", "on rank 1")
 
 
 def test_an_early_step_and_validation(tmp_path, job):
