@@ -64,10 +64,11 @@ bool config_add_end_tokens(const Value *root, ModelConfig *config, Error *error)
 }
 
 bool config_from_json(const Value *root, ModelConfig *config, Error *error) {
-    *config = (ModelConfig){.context = 2048, .begin_token = -1};
+    *config = (ModelConfig){.begin_token = -1};
     double epsilon = 1e-6;
-    TRY(family_from_config(root, &config->family, error) &&
-        read_shape(root, &config->family, &config->shape, error) &&
+    TRY(family_from_config(root, &config->family, error));
+    config->context = family_default_context(&config->family);
+    TRY(read_shape(root, &config->family, &config->shape, error) &&
         required_size(root, "num_hidden_layers", MOST_LAYERS, &config->layers, error) &&
         family_read_windows(root, config->layers, &config->family, error) &&
         field_int(root, "max_position_embeddings", 1, LONGEST_CONTEXT, &config->context, error) &&

@@ -9,12 +9,12 @@ enum { USUAL_WINDOW = 4096, USUAL_FULL_LAYERS = 28 }; // transformers' defaults
 
 static const struct {
     const char *model_type, *architecture;
-    int kv_heads, head_size; // where config.json is silent; 0 if they follow from the shape
+    int context, kv_heads, head_size; // where config.json is silent; 0 if the shape gives them
 } families[] = {
-    [FAMILY_LLAMA] = {"llama", "LlamaForCausalLM"},
-    [FAMILY_MISTRAL] = {"mistral", "MistralForCausalLM", 8},
-    [FAMILY_QWEN2] = {"qwen2", "Qwen2ForCausalLM", 32},
-    [FAMILY_QWEN3] = {"qwen3", "Qwen3ForCausalLM", 32, 128},
+    [FAMILY_LLAMA] = {"llama", "LlamaForCausalLM", 2048},
+    [FAMILY_MISTRAL] = {"mistral", "MistralForCausalLM", 131072, 8},
+    [FAMILY_QWEN2] = {"qwen2", "Qwen2ForCausalLM", 32768, 32},
+    [FAMILY_QWEN3] = {"qwen3", "Qwen3ForCausalLM", 32768, 32, 128},
 };
 
 static const char *const layer_types[] = {"full_attention", "sliding_attention"};
@@ -88,6 +88,14 @@ void family_default_heads(const Family *family, const Value *root, ModelShape *s
     shape->head_size = head_size ? head_size : shape->hidden / shape->heads;
 }
 
+int family_default_context(const Family *family) {
+    return families[family->kind].context;
+}
+
+bool family_is_qwen(const Family *family) {
+    return family->kind == FAMILY_QWEN2 || family->kind == FAMILY_QWEN3;
+}
+
 static bool read_layer_type(const Value *type, int window, bool *windowed, Error *error) {
     TRY(value_expect(type, "layer_types", VALUE_STRING, error));
     *windowed = text_is(type->text, layer_types[true]);
@@ -100,7 +108,7 @@ static bool read_layer_type(const Value *type, int window, bool *windowed, Error
 bool family_read_windows(const Value *root, int layers, Family *family, Error *error) {
     if (family->kind == FAMILY_LLAMA)
         return true;
-    bool is_qwen = family->kind != FAMILY_MISTRAL, used = !is_qwen;
+    bool is_qwen = family_is_qwen(family), used = !is_qwen;
     int window = 0, first = is_qwen ? USUAL_FULL_LAYERS : 0;
     const Value *types = NULL;
     TRY(field_of_kind(root, "layer_types", VALUE_LIST, &types, error) &&
@@ -127,7 +135,7 @@ int family_window(const Family *family, int layer) {
 }
 
 static void write_windows(const Family *family, int layers, Buffer *out) {
-    bool is_qwen = family->kind != FAMILY_MISTRAL, mixed = false;
+    bool is_qwen = family_is_qwen(family), mixed = false;
     buffer_printf(out, ",\n  \"sliding_window\": ");
     buffer_printf(out, family->window ? "%d" : "null", family->window);
     if (is_qwen && family->window)

@@ -24,6 +24,9 @@ bool family_from_config(const Value *root, Family *family, Error *error);
 // Sets what a config.json that is silent about its KV heads or head size means in this family.
 void family_default_heads(const Family *family, const Value *root, ModelShape *shape);
 
+int family_default_context(const Family *family);
+bool family_is_qwen(const Family *family);
+
 bool family_read_windows(const Value *root, int layers, Family *family, Error *error);
 
 // Appends the members of config.json that give these settings, with commas between them.

@@ -39,6 +39,12 @@ static bool read_document(Arena *scratch, Data *data, Text *text, Error *error) 
     return buffer_check(data->story, error);
 }
 
+// Qwen's configs name a BOS that its tokenizers lack, and that no prompt of it starts with.
+static bool starts_with_bos(DataSource source) {
+    return source.config->begin_token >= 0 &&
+           (tokenizer_bos(source.tokenizer) >= 0 || !family_is_qwen(&source.config->family));
+}
+
 // Leaves `loaded` false at the end of the data.
 static bool load_document(Arena *scratch, Data *data, Error *error) {
     const ModelConfig *config = data->source.config;
@@ -50,7 +56,7 @@ static bool load_document(Arena *scratch, Data *data, Error *error) {
     TRY(tokenizer_encode(scratch, data->source.tokenizer, text, false, &body, error));
     buffer_clear(data->tokens);
     buffer_append(data->tokens, &config->begin_token,
-                  config->begin_token >= 0 ? sizeof(int32_t) : 0);
+                  starts_with_bos(data->source) ? sizeof(int32_t) : 0);
     buffer_append(data->tokens, body.ids, body.count * sizeof(int32_t));
     buffer_append(data->tokens, config->end_tokens,
                   config->end_token_count > 0 ? sizeof(int32_t) : 0);

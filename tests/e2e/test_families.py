@@ -4,9 +4,18 @@ import json
 
 import pytest
 from families import FAMILIES, LENGTH, generation, one_step, write_family
-from harness import EXACT, bits, column, generate, ids, read_trace, refused, score
-from tiny_models import read_logits, relative_rms, write_model
-from training import contents, layout, step_folder, train, train_arguments
+from harness import EXACT, bits, column, generate, ids, read_trace, refused, score, write_requests
+from tiny_models import CONFIG, read_logits, relative_rms, write_model
+from training import (
+    contents,
+    layout,
+    metrics,
+    step_folder,
+    train,
+    train_arguments,
+    write_documents,
+    write_shape,
+)
 from workloads import random_tokens
 
 
@@ -66,6 +75,52 @@ def test_yarn_lengthens_the_context(tmp_path):
     model = write_model(tmp_path, max_position_embeddings=16, rope_scaling=yarn)
     assert len(column(generate("--model", model, ids([5] * 20)), "output_ids")[0]) >= 12
     refused(["generate", "--model", model, ids([5] * 33)], 33, 32)
+
+
+@pytest.mark.parametrize(
+    ("family", "context"),
+    [("llama", 2048), ("mistral", 131072), ("qwen2", 32768), ("qwen3", 32768)],
+)
+def test_the_context_where_the_config_is_silent(tmp_path, family, context):
+    config = CONFIG | {"model_type": family}
+    del config["max_position_embeddings"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    path = write_requests(tmp_path / "requests.jsonl", [{"prompt_ids": [5] * (context + 1)}])
+    refused(["generate", "--model", f"random:{tmp_path}", "--prompts", path], f"holds {context}")
+
+
+def test_a_window_over_a_shared_prompt(tmp_path):
+    model = [*EXACT, "--model", write_family(tmp_path, "mistral"), "--max-new-tokens=3"]
+    stem = random_tokens(LENGTH)
+    prompts = [ids(stem), ids([*stem[:270], 1, 2]), ids([*stem[:140], 3])]
+    together = generate(*model, *prompts)
+    assert together["metadata"]["prefill_n_tokens"] < LENGTH + 5
+    assert bits(together) == [bits(generate(*model, prompt))[0] for prompt in prompts]
+
+
+def test_qwen_is_trained_without_a_bos_that_its_tokenizer_lacks(tmp_path):
+    vocabulary = {letter: index for index, letter in enumerate("abc")}
+    bare = {
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
+        "decoder": {"type": "Fuse"},
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(bare))
+    data = write_documents(tmp_path / "data.jsonl", ["abcab", "cba"])
+
+    def heeds_bos(family, tokenizer):
+        results = []
+        for bos in (7, 8):
+            shape = write_shape(tmp_path / "shape.json", model_type=family, bos_token_id=bos)
+            job = {"model__flavor": shape, "model__hf_assets_path": tokenizer}
+            job |= {"training__dataset_path": data, "training__steps": 1}
+            train(tmp_path / "out", checkpoint__enable=False, **job)
+            results.append(metrics(tmp_path / "out"))
+        return results[0] != results[1]
+
+    assert not heeds_bos("qwen2", tmp_path)
+    assert not heeds_bos("qwen3", tmp_path)
+    assert heeds_bos("qwen2", "builtin")
+    assert heeds_bos("llama", tmp_path)
 
 
 def test_attention_dropout_is_refused_in_training_alone(tmp_path):
