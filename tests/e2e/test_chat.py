@@ -142,6 +142,7 @@ def test_smollms_own_template(smollm, tmp_path):
     check(smollm, "chatml", reference, tmp_path, always_system=True)
 
 
+@pytest.mark.unsanitized
 def test_a_tokenizer_that_adds_spaces_doubles_none(shared_data, tmp_path):
     folder = shared_data / "tokenizers/llama2-style"
     reference = AutoTokenizer.from_pretrained(folder, chat_template=MISTRAL_1)

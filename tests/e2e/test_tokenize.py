@@ -121,6 +121,7 @@ def test_split_behavior(behavior, invert, tmp_path):
     check_json(saved(library, tmp_path), tmp_path, count=400)
 
 
+@pytest.mark.unsanitized
 def test_every_character_of_unicode_14(tmp_path):
     if unicodedata.unidata_version > "14.0.0":
         # A later Python does not tell a character's age, but has the tables of Unicode 3.2.
@@ -179,11 +180,13 @@ def test_trained_sentencepiece(options, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["llama2-style/tokenizer.model", "mistral-v1.model"])
+@pytest.mark.unsanitized
 def test_public_sentencepiece(name, shared_data, tmp_path):
     check_sentencepiece(shared_data / "tokenizers" / name, tmp_path, PUBLIC_STRINGS)
 
 
 @pytest.mark.parametrize("name", ["llama2-style", "torchtitan"])
+@pytest.mark.unsanitized
 def test_public_json(name, shared_data, tmp_path):
     check_json(shared_data / "tokenizers" / name / "tokenizer.json", tmp_path, PUBLIC_STRINGS)
 
@@ -243,6 +246,7 @@ def test_tiktoken_with_ranks_in_any_order(tmp_path):
     check_tiktoken(path, tmp_path)
 
 
+@pytest.mark.unsanitized
 def test_public_tiktoken(shared_data, tmp_path):
     path = shared_data / "tokenizers/torchtitan/test_tiktoken.model"
     check_tiktoken(path, tmp_path, PUBLIC_STRINGS)
