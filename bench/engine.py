@@ -45,17 +45,12 @@ class Bench(Contest):
         exact: bool = True,
         device: str = "cpu",
         trace: str | None = None,
-        batch: int = 1,
         samples: int = 1,
     ) -> Any:
         """The metadata of a run that feeds `prompt` tokens and then decodes `steps` more."""
         processors = processors or self.threads
         flags = [f"--model={model}", f"--device={device}", "--seed=1", "--temperature=0", "--out"]
-        flags += [
-            f"--prompt-ids={list(range(1, prompt + 1))}",
-            "--ignore-eos",
-            f"--batch-size={batch}",
-        ]
+        flags += [f"--prompt-ids={list(range(1, prompt + 1))}", "--ignore-eos"]
         flags += [f"--max-new-tokens={steps + 1}", f"--threads={max(processors // ranks, 1)}"]
         flags += [f"--batch-size={samples}"]
         flags += ["--deterministic"] if exact else []
@@ -92,18 +87,8 @@ class Bench(Contest):
         if not self.llama_batched_bench:
             return 0
         command = [self.llama_batched_bench, "-m", self.peer_model(), "-c", 256 * batch, "-ngl", 0]
-        command += [
-            "-npp",
-            1,
-            "-ntg",
-            steps,
-            "-npl",
-            batch,
-            "-t",
-            self.threads,
-            "-tb",
-            self.threads,
-        ]
+        command += ["-npp", 1, "-ntg", steps, "-npl", batch]
+        command += ["-t", self.threads, "-tb", self.threads]
         outputs = [
             run(*command, "-fa", flash, "--output-format", "jsonl", processors=self.threads)
             for flash in ("on", "off")
@@ -158,7 +143,7 @@ def sharing_rows(bench: Bench) -> Iterator[Row]:
 def batch_rows(bench: Bench) -> Iterator[Row]:
     decode = partial(bench.decode, "1B", 16)
     many, one, peer = bench.fastest(
-        partial(decode, batch=32), decode, partial(bench.batched_peer, 32, 16)
+        partial(decode, samples=32), decode, partial(bench.batched_peer, 32, 16)
     )
     yield ratio_row("CPU decode of 32 sequences, 1B, against one", 5, many, one, "tokens/s")
     yield peer_row("The same 32 against llama.cpp", None, many, peer)
