@@ -11,3 +11,4 @@ bool neon_open(Arena *arena, Kernels *kernels, Error *error);
 bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error);
 
 bool processor_has_avx512bf16(void);
+bool avx512bf16_is_faster(void); // than avx512, on this processor

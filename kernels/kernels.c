@@ -10,8 +10,8 @@ static Open find_backend(Isa isa) {
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    // Never chosen by `auto`: it has not been timed on any processor.
-    if (avx512 && isa == ISA_AVX512_BF16 && processor_has_avx512bf16())
+    if (avx512 && processor_has_avx512bf16() &&
+        (isa == ISA_AVX512_BF16 || (isa == ISA_AUTO && avx512bf16_is_faster())))
         return avx512bf16_open;
     if (avx512 && (isa == ISA_AUTO || isa == ISA_AVX512))
         return avx512_open;

@@ -103,6 +103,13 @@ static int piece_size(int count, int most, int unit) {
     return CEIL_DIV(units, CEIL_DIV(units, most / unit)) * unit;
 }
 
+// Pairing x here saves every tile from doing so.
+static WideRows workspace_rows(const Kernels *k, Tiling tiling, Format format, int rows) {
+    const Workspace *workspace = k->workspace;
+    bool paired = tiling.dot_pairs && format == FORMAT_BF16 && !uses_tensor_cores(k->limits.dot);
+    return (WideRows){workspace->wide, rows, rows * block_words(paired), paired};
+}
+
 typedef struct {
     WideRows to;
     Tensor from;
@@ -116,7 +123,7 @@ static void widen_x(const void *context, int row) {
 static void matmul_rows(const Kernels *k, Tensor out, Tensor x, Matrix matrix) {
     const Workspace *workspace = k->workspace;
     Tiling tiling = tiling_of(kernels_variant(k, x.rows, matrix));
-    WideRows wide = wide_rows_at(workspace->wide, x.rows);
+    WideRows wide = workspace_rows(k, tiling, x.format, x.rows);
     int step = piece_size(x.cols, (int)(workspace->wide_floats / x.rows), DOT_BLOCK);
     for (int input = 0; input == 0 || input < x.cols; input += step) {
         Tensor piece = tensor_cols(x, input, MIN(step, x.cols - input));
@@ -153,7 +160,7 @@ static void add_tokens(const Kernels *k, Tensor out, Tensor gradient, Tensor x, 
     Matrix columns = {workspace->x_panels, x.format, x.cols, x.rows};
     cpu_pack_transposed(k, columns, 0, x);
     for (int row = 0, step = piece_size(out.rows, PIECE_ROWS, PANEL); row < out.rows; row += step) {
-        WideRows wide = wide_rows_at(workspace->wide, MIN(step, out.rows - row));
+        WideRows wide = workspace_rows(k, usual_tiling(), x.format, MIN(step, out.rows - row));
         widen_transposed(k, wide, tensor_cols(gradient, row, wide.rows));
         multiply(k, usual_tiling(), tensor_rows(out, row, wide.rows), wide, matrix_panels(columns),
                  resume);

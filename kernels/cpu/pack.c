@@ -26,12 +26,17 @@ void pack_across(Panels to, int output, int input, const float *values, int coun
 }
 
 void widen_row(WideRows to, int row, const void *from, Format format, int count) {
-    float *block = to.data + (size_t)row * DOT_BLOCK;
+    float *block = wide_rows_slice(to, row, 1).data;
+    size_t size = format_size(to.paired ? FORMAT_BF16 : FORMAT_F32);
     for (int first = 0; first < count; first += DOT_BLOCK, block += to.block_stride) {
         int length = MIN(DOT_BLOCK, count - first);
-        load_row(block, (const char *)from + first * format_size(format), format, length);
+        const char *source = (const char *)from + first * format_size(format);
+        if (to.paired)
+            memcpy(block, source, length * size);
+        else
+            load_row(block, source, format, length);
         if (length % 2)
-            block[length] = 0;
+            memset((char *)block + length * size, 0, size);
     }
 }
 

@@ -27,6 +27,7 @@ typedef struct {
     const char *ahead; // weights to prefetch, `ahead_step` bytes further with each pair
     size_t ahead_step;
     bool dot_pairs; // only for bf16
+    bool x_paired;
 } Tile;
 
 // Half a panel's weights for the even (0) or odd (1) input of a pair.
@@ -56,38 +57,33 @@ TEMPLATE void add_input(Vector chains[][2 * MOST_PANELS], const char *w, size_t 
 #ifdef vector_dot_pairs
 // `x` holds a pair of bf16 in each word.
 TEMPLATE void add_pair(Vector chains[][2 * MOST_PANELS], const char *w, size_t panel_bytes,
-                       const uint32_t *x, size_t rows, size_t panels) {
+                       const float *x, size_t rows, size_t panels) {
     UNROLLED for (size_t p = 0; p < panels; p++) {
         Vector low = vector_load(w + p * panel_bytes);
         Vector high = vector_load(w + p * panel_bytes + sizeof(Vector));
         UNROLLED for (size_t r = 0; r < rows; r++) {
-            Vector inputs = (Vector)((VectorBits){0} + x[r * DOT_BLOCK / 2]);
+            Vector inputs = vector_broadcast(x[r * DOT_BLOCK / 2]);
             chains[r][2 * p] = vector_dot_pairs(low, inputs, chains[r][2 * p]);
             chains[r][2 * p + 1] = vector_dot_pairs(high, inputs, chains[r][2 * p + 1]);
         }
     }
 }
-
-// Whole blocks, so that the loop has no remainder.
-static void narrow_rows(uint32_t *restrict pairs, const float *restrict x, size_t rows) {
-    for (size_t i = 0; i < rows * DOT_BLOCK / 2; i++)
-        pairs[i] = bits_of(x[2 * i]) >> 16 | bits_of(x[2 * i + 1]);
-}
 #endif
 
 TEMPLATE void run_tile(const Tile *tile, Format format, bool dot_pairs, size_t rows,
                        size_t panels) {
-#ifdef vector_dot_pairs
-    _Alignas(Vector) uint32_t x_pairs[TILE_ROWS * DOT_BLOCK / 2];
-    if (dot_pairs)
-        narrow_rows(x_pairs, tile->x, rows);
-#endif
+    const float *x = tile->x, *next_x = x + rows * block_words(dot_pairs && tile->x_paired);
+    _Alignas(Vector) float x_pairs[TILE_ROWS * DOT_BLOCK / 2];
+    if (dot_pairs && !tile->x_paired) {
+        pair_rows(x_pairs, x, rows);
+        x = x_pairs;
+    }
     Vector chains[TILE_ROWS][2 * MOST_PANELS];
     UNROLLED for (size_t r = 0; r < rows; r++) {
         UNROLLED for (size_t v = 0; v < 2 * panels; v++) chains[r][v] = vector_broadcast(0);
     }
     const char *w = tile->w, *ahead = tile->ahead;
-    const float *x = tile->x, *next_x = x + rows * DOT_BLOCK;
+    size_t x_step = dot_pairs ? 1 : 2;
     size_t panel_bytes = tile->panel_bytes, ahead_step = tile->ahead_step;
 #ifndef __clang__ // which would spill
 #pragma GCC unroll 2
@@ -102,13 +98,13 @@ TEMPLATE void run_tile(const Tile *tile, Format format, bool dot_pairs, size_t r
             __builtin_prefetch(next_x);
 #ifdef vector_dot_pairs
         if (dot_pairs)
-            add_pair(chains, w, panel_bytes, x_pairs + (tile->pairs - pair), rows, panels);
+            add_pair(chains, w, panel_bytes, x, rows, panels);
 #endif
         if (!dot_pairs) {
             add_input(chains, w, panel_bytes, x, 1, format, rows, panels);
             add_input(chains, w, panel_bytes, x, 0, format, rows, panels);
         }
-        w += pair_bytes(format), ahead += ahead_step, x += 2, next_x += 2 * rows;
+        w += pair_bytes(format), ahead += ahead_step, x += x_step, next_x += x_step * rows;
     }
     Sums from = tile->from, to = tile->to; // a chain is never -0, so it is its own sum with +0
     if (from.data)
@@ -199,7 +195,7 @@ static void multiply_rows(Tiling tiling, Tile tile, Format format, int rows, int
         multiply_tile(&tile, format, count, panels);
         tile.from = sums_at(tile.from, count, 0);
         tile.to = sums_at(tile.to, count, 0);
-        tile.x += (size_t)count * DOT_BLOCK;
+        tile.x += count * block_words(tile.x_paired);
         tile.ahead += tile.ahead_step * tile.pairs;
     }
 }
@@ -231,7 +227,8 @@ static void multiply_strip(Tiling tiling, Route route, WideRows x, Panels w) {
                          .panel_bytes = w.panel_bytes,
                          .pairs = block_pairs(w, input),
                          .ahead = panels_element(w, (size_t)next_panel * PANEL, next_input),
-                         .dot_pairs = tiling.dot_pairs};
+                         .dot_pairs = tiling.dot_pairs,
+                         .x_paired = x.paired};
             int ahead_pairs = block_pairs(w, next_input);
             if (x.rows == 1) { // several streams at once run faster with a short lead
                 tile.ahead = tile.w + tiling.stream_ahead;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/numbers.h"
+#include "kernels/arithmetic.h"
 #include "kernels/cpu/vector.h"
 #include "kernels/tensor_core.h"
 
@@ -28,6 +29,7 @@ typedef struct {
     float *data;
     int rows;
     size_t block_stride;
+    bool paired; // each word is two bf16 instead, which only a tiling with dot_pairs reads
 } WideRows;
 
 // How an `ieee` product is cut into tiles. No choice changes a bit.
@@ -81,11 +83,21 @@ static inline Panels panels_inputs(Panels panels, int first, int count) {
 }
 
 static inline WideRows wide_rows_at(float *data, int rows) {
-    return (WideRows){data, rows, (size_t)rows * DOT_BLOCK};
+    return (WideRows){data, rows, (size_t)rows * DOT_BLOCK, false};
+}
+
+static inline size_t block_words(bool paired) {
+    return paired ? DOT_BLOCK / 2 : DOT_BLOCK;
+}
+
+// Whole blocks, so that the loop has no remainder.
+static inline void pair_rows(float *restrict pairs, const float *restrict x, size_t rows) {
+    for (size_t i = 0; i < rows * DOT_BLOCK / 2; i++)
+        pairs[i] = float_of(bits_of(x[2 * i]) >> 16 | bits_of(x[2 * i + 1]));
 }
 
 static inline WideRows wide_rows_slice(WideRows x, int first, int count) {
-    return (WideRows){x.data + (size_t)first * DOT_BLOCK, count, x.block_stride};
+    return (WideRows){x.data + first * block_words(x.paired), count, x.block_stride, x.paired};
 }
 
 // Round `count` values (at most DOT_BLOCK) to operands, from element (output, input) on: along

@@ -141,13 +141,22 @@ static int count_patches(Tensor source) {
     return CEIL_DIV(source.rows, DOT_BLOCK) * CEIL_DIV(source.cols, PATCH_COLS);
 }
 
+static void pair_columns(float *block, Tensor from) {
+    _Alignas(Vector) float wide[STRIP * DOT_BLOCK] = {0};
+    for (int col = 0; col < from.cols; col += STRIP) {
+        int count = MIN(STRIP, from.cols - col);
+        widen_columns(wide, tensor_cols(from, col, count));
+        pair_rows(block + col * block_words(true), wide, count);
+    }
+}
+
 static void widen_patch(const void *context, int index, int thread) {
     (void)thread;
     const Patches *job = context;
     int row, col;
     Tensor patch = find_patch(job->source, index, &row, &col);
     WideRows to = wide_rows_slice(job->wide, col, patch.cols);
-    widen_columns(to.data + row / DOT_BLOCK * to.block_stride, patch);
+    (to.paired ? pair_columns : widen_columns)(to.data + row / DOT_BLOCK * to.block_stride, patch);
 }
 
 void widen_transposed(const Kernels *k, WideRows to, Tensor source) {

@@ -1,6 +1,16 @@
 // Alone in its file, so that a test can link an emulation in its place.
 #include "kernels/backends.h"
 
+#include <cpuid.h>
+
 bool processor_has_avx512bf16(void) {
     return __builtin_cpu_supports("avx512bf16");
+}
+
+// Only where that has been measured. gcc 12 has no name for Zen 5.
+bool avx512bf16_is_faster(void) {
+    enum { ZEN_5 = 0x1a };
+    unsigned version, unused;
+    return __builtin_cpu_is("amd") && __get_cpuid(1, &version, &unused, &unused, &unused) &&
+           (version >> 8 & 0xf) + (version >> 20 & 0xff) == ZEN_5;
 }

@@ -9,3 +9,7 @@ bool processor_has_avx512bf16(void) {
     emulate_wrong_order = getenv("EMULATE_WRONG_ORDER") != NULL;
     return true;
 }
+
+bool avx512bf16_is_faster(void) {
+    return false;
+}
