@@ -50,7 +50,7 @@ bool train_log_start(const Invocation *invocation, const Job *job, TrainLog *log
                           6 * multiplied + 12.0 * model->layers * model->shape.heads *
                                                model->shape.head_size * config->data.length};
     print_remark(invocation, "%s: %.2fM weights; steps of %s", config->description, weights / 1e6,
-                 job->shape);
+                 job->step_shape);
     print_remark(invocation,
                  "replicate %d x shard %d x tensor %d; %s kernels; rank 0 keeps %.2f MB of "
                  "weights, gradients and optimizer state",

@@ -32,7 +32,7 @@ typedef struct {
     int microbatches;            // in a step
     int validation_microbatches; // in a validation; 0 for all the data
     int32_t *tokens;             // a microbatch, and room to read another rank's
-    char shape[128];             // of a step, in words
+    const char *step_shape;      // in words, for the log and for a job that resumes
     int saved_step; // the latest in the checkpoint folder that this run descends from; -1 for none
     int step, optimizer_steps; // done so far
 } Job;
@@ -40,14 +40,14 @@ typedef struct {
 // Checks the settings that depend on nothing else.
 bool job_check_config(const JobConfig *config, Error *error);
 
-// Collective. Downloads the model and the tokenizer, if they have hub names.
-bool job_fetch_inputs(Arena *arena, World *world, const JobConfig *config, Notices notices,
-                      Error *error);
-
 // The same for float8, which also gives the plan; and the checks that need the model and the
 // device.
 bool job_check_float8(const JobConfig *config, Float8Plan *plan, Error *error);
 bool job_start_float8(const Job *job, Float8Plan plan, Notices notices, Error *error);
+
+// Collective. Downloads the model and the tokenizer, if they have hub names.
+bool job_fetch_inputs(Arena *arena, World *world, const JobConfig *config, Notices notices,
+                      Error *error);
 
 // Finds the model, the tokenizer and the data. It uses no other rank.
 bool job_find_inputs(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,
@@ -59,9 +59,10 @@ bool job_excludes(const JobConfig *config, const char *part);
 // Collective. Takes a job whose config is set to the point where it can step.
 bool job_prepare(Arena *arena, World *world, Notices notices, Job *job, Error *error);
 
-// Parts of job_prepare. The middle two are collective, and the last is rank 0's.
+// Parts of job_prepare. Agreeing and resuming are collective, and the outputs are rank 0's.
 bool job_plan(Job *job, int ranks, Notices notices, TrainerSetup *setup, Error *error);
-bool job_agree_on_settings(const Job *job, World *world, Error *error);
+bool job_describe_step(Arena *arena, Job *job, Float8Plan float8, Error *error);
+bool job_agree_on_settings(const Job *job, Float8Plan float8, World *world, Error *error);
 bool job_resume(Job *job, Error *error);
 bool job_open_outputs(Arena *arena, Job *job, Error *error);
 

@@ -23,8 +23,8 @@ bool job_resume(Job *job, Error *error) {
     job->step = manifest->step;
     job->saved_step = job->inputs.in_own_folder ? job->step : -1;
     notice(notices, "resuming from %s", source->name);
-    if (manifest->resumable && strcmp(manifest->step_shape, job->shape) != 0)
-        notice(notices, "a step was %s, and is now %s", manifest->step_shape, job->shape);
+    if (manifest->resumable && strcmp(manifest->step_shape, job->step_shape) != 0)
+        notice(notices, "a step was %s, and is now %s", manifest->step_shape, job->step_shape);
     if (job_excludes(&job->config, "lr_scheduler"))
         notice(notices, "the schedule has no state to exclude: the rate follows the step's number");
     if (manifest->resumable && !job_excludes(&job->config, "dataloader"))
@@ -62,7 +62,7 @@ bool job_save_if_due(Job *job, Error *error) {
     SaveRequest request = {.commit = {job->inputs.checkpoint_folder, job->saved_step,
                                       settings->keep_latest, job->runtime.notices},
                            .manifest = {job->step, job->step > 0 && !exports, job->optimizer_steps,
-                                        data_position(job->inputs.data), job->shape},
+                                        data_position(job->inputs.data), job->step_shape},
                            .format =
                                exports && job->step > 0 ? settings->export_format : FORMAT_F32,
                            .tokenizer = &job->inputs.tokenizer_files};

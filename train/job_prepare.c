@@ -48,7 +48,8 @@ bool job_prepare(Arena *arena, World *world, Notices notices, Job *job, Error *e
     TRY(runtime_start(arena, world, job->config.runtime,
                       (int64_t)shape.hidden * shape.ffn * 3 < SMALL_LAYER, notices, runtime,
                       error) &&
-        job_agree_on_settings(job, world, error) &&
+        job_agree_on_settings(job, setup.float8, world, error) &&
+        job_describe_step(arena, job, setup.float8, error) &&
         world_settle(world, job_start_float8(job, setup.float8, notices, error), error) &&
         source_agree(world, source, runtime->determinism.seed, error) &&
         agree_on_draws(job, error) &&

@@ -3,8 +3,6 @@
 #include "parallel/agreement.h"
 #include "train/job.h"
 
-#include <stdio.h>
-
 // torchtitan's default run has this many ranks, each with one microbatch.
 enum { DETERMINISTIC_MICROBATCHES = 8 };
 
@@ -63,10 +61,6 @@ static bool count_microbatches(Job *job, Notices notices, Error *error) {
     job->microbatches = config->global_batch < 0 ? by_default : config->global_batch / local;
     job->validation_microbatches =
         (int)MIN(MAX((int64_t)config->validation_steps * by_default, 0), INT32_MAX / 2);
-    snprintf(job->shape, sizeof job->shape, "%d x %d sequences of %d tokens in %s%s",
-             job->microbatches, local, config->data.length, dtype_names[config->runtime.dtype],
-             config->runtime.determinism.arithmetic == ARITHMETIC_SM90 ? " with sm90 arithmetic"
-                                                                       : "");
     if (config->optimizer.early_step && job->microbatches > data_ranks)
         return BAD_INPUT(error,
                          "optimizer.early_step_in_backward cannot accumulate %d microbatches on %d "
@@ -89,9 +83,6 @@ bool job_plan(Job *job, int ranks, Notices notices, TrainerSetup *setup, Error *
     TRY(degrees_resolve(&config->degrees, ranks, error) && count_microbatches(job, notices, error));
     Float8Plan float8;
     TRY(job_check_float8(config, &float8, error));
-    if (float8.enabled)
-        snprintf(strchr(job->shape, 0), sizeof job->shape - strlen(job->shape), " and %s float8",
-                 float8_recipe_names[float8.recipe]);
     DataSettings validation = config->validates ? config->validation_data : (DataSettings){0};
     *setup = (TrainerSetup){
         .degrees = config->degrees,
@@ -110,8 +101,44 @@ bool job_plan(Job *job, int ranks, Notices notices, TrainerSetup *setup, Error *
     return read_recompute_interval(config, &setup->recompute_every, error);
 }
 
+// The layers that the filter keeps from float8, however it spells them. Nothing if there are none.
+static void describe_filtered(Float8Plan plan, const ModelConfig *model, Buffer *out) {
+    int count = 0;
+    uint64_t digest = 0;
+    for (int index = 0; index < weight_count(model); index++) {
+        WeightSpec spec = weight_spec(model, index);
+        bool is_head = spec.kind == (model->tied ? WEIGHT_EMBEDDING : WEIGHT_HEAD);
+        WeightKind kind = is_head ? WEIGHT_HEAD : spec.kind;
+        if (float8_converts((Float8Plan){true}, model, kind, spec.layer) &&
+            !float8_converts(plan, model, kind, spec.layer)) {
+            count++;
+            digest = digest_bytes(spec.name, strlen(spec.name), digest);
+        }
+    }
+    if (count > 0)
+        buffer_printf(out, " but for %d filtered layer%s (digest " DIGEST_FORMAT ")", count,
+                      count == 1 ? "" : "s", digest);
+}
+
+bool job_describe_step(Arena *arena, Job *job, Float8Plan float8, Error *error) {
+    const JobConfig *config = &job->config;
+    Buffer *out = buffer_new(arena, error);
+    TRY(out);
+    buffer_printf(out, "%d x %d sequences of %d tokens in %s", job->microbatches,
+                  config->data.local_batch, config->data.length,
+                  dtype_names[config->runtime.dtype]);
+    if (config->runtime.determinism.arithmetic == ARITHMETIC_SM90)
+        buffer_printf(out, " with sm90 arithmetic");
+    if (float8.enabled) {
+        buffer_printf(out, " and %s float8", float8_recipe_names[float8.recipe]);
+        describe_filtered(float8, &job->inputs.source.config, out);
+    }
+    job->step_shape = buffer_text(out).data;
+    return buffer_check(out, error);
+}
+
 // Paths may differ between hosts; what they hold is compared instead.
-bool job_agree_on_settings(const Job *job, World *world, Error *error) {
+bool job_agree_on_settings(const Job *job, Float8Plan float8, World *world, Error *error) {
     for (const Option *option = job_option_table; option->name; option++) {
         char value[64];
         option_format(option, &job->config, value, sizeof value);
@@ -119,8 +146,6 @@ bool job_agree_on_settings(const Job *job, World *world, Error *error) {
             agree_on(world, error, option->name, "%s", *value ? value : "unset"));
     }
     const JobInputs *inputs = &job->inputs;
-    Float8Plan float8;
-    TRY(job_check_float8(&job->config, &float8, error));
     return agree_on(world, error, "model.converters", "%s", float8.enabled ? "float8" : "unset") &&
            agree_on(world, error, "float8.filter_fqns", "%s", float8.filter ? float8.filter : "") &&
            agree_on(world, error, "activation_checkpoint.selective_ac_option", "%s",

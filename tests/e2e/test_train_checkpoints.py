@@ -12,6 +12,8 @@ import pytest
 from harness import EXACT, PROGRAM, ROOT, launch, refused, run, the_error
 from tiny_models import write_model
 from training import (
+    FLOAT8,
+    FLOAT8_SHAPE,
     contents,
     documents,
     layout,
@@ -20,6 +22,7 @@ from training import (
     train,
     train_arguments,
     write_documents,
+    write_shape,
 )
 
 
@@ -92,6 +95,19 @@ def test_a_bad_line_can_be_mended_without_losing_the_place(tmp_path):
 def test_a_resumed_job_says_what_changed(copy):
     log = train(copy, "--dtype", "f32", training__steps=4, training__global_batch_size=4).stderr
     assert "was 8 x 2 sequences of 33 tokens in bf16, and is now 2 x 2 sequences" in log
+
+
+def test_a_resumed_job_says_that_float8_covers_other_layers(tmp_path):
+    shape = write_shape(tmp_path / "config.json", **FLOAT8_SHAPE, tie_word_embeddings=True)
+    job = {"model__flavor": shape, "training__seq_len": 2, "training__global_batch_size": 2}
+    filters = ["wq", "q_proj", "wk", "wk,output", "nothing"]
+    logs = [
+        train(tmp_path, *FLOAT8, float8__filter_fqns=names, training__steps=step, **job).stderr
+        for step, names in enumerate(filters, 1)
+    ]
+    assert ["a step was" in log for log in logs] == [False, False, True, True, True]
+    assert "tensorwise float8 but for 3 filtered layers" in logs[-1]
+    assert "is now 1 x 2 sequences of 2 tokens in bf16 and tensorwise float8\n" in logs[-1]
 
 
 def test_weights_that_are_not_finite_are_never_saved(tmp_path):
