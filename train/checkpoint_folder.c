@@ -83,8 +83,9 @@ static bool remove_tree(const char *path, Error *error) {
 }
 
 bool checkpoints_tidy(Arena *arena, const char *folder, Error *error) {
-    return remove_tree(checkpoint_draft_path(arena, folder, error), error) &&
-           remove_tree(path_join(arena, folder, TRASH_NAME, error), error);
+    Error ignored; // trash that stays is in no save's way
+    remove_tree(path_join(arena, folder, TRASH_NAME, &ignored), &ignored);
+    return remove_tree(checkpoint_draft_path(arena, folder, error), error);
 }
 
 static bool sync_folder(Arena *arena, const char *path, Error *error) {
@@ -112,14 +113,24 @@ static bool set_aside_later(Arena *arena, Commit commit, Error *error) {
     return true;
 }
 
+// Each gets a name of its own in the trash, where an earlier one may be stuck: NFS keeps the files
+// that a job has open, such as those that it resumed from.
+static bool discard(Arena *arena, const char *folder, int step, Error *error) {
+    const char *trash = path_join(arena, folder, TRASH_NAME, error), *place;
+    TRY(trash && folder_create(trash, error) &&
+        (place = checkpoint_path(arena, trash, step, error)) &&
+        (place = path_unused(arena, place, "removed", error)) &&
+        move(checkpoint_path(arena, folder, step, error), place, error) &&
+        remove_tree(place, error));
+    rmdir(trash); // unless something is stuck there
+    return true;
+}
+
 static bool prune(Arena *arena, Commit commit, Error *error) {
-    const char *trash = path_join(arena, commit.folder, TRASH_NAME, error);
     int *steps, count;
     TRY(checkpoints_list(arena, commit.folder, &steps, &count, error));
     for (int i = 0; commit.keep_latest > 0 && i < count - commit.keep_latest; i++)
-        TRY(steps[i] == 0 ||
-            (move(checkpoint_path(arena, commit.folder, steps[i], error), trash, error) &&
-             remove_tree(trash, error)));
+        TRY(steps[i] == 0 || discard(arena, commit.folder, steps[i], error));
     return true;
 }
 

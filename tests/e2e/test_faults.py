@@ -106,6 +106,14 @@ def test_slow_removal_is_no_stall(env, tmp_path):
     assert not draft.exists()
 
 
+def test_an_old_checkpoint_that_cannot_be_removed_stops_nothing(env, tmp_path):
+    job = SMALL_STEPS | {"checkpoint__keep_latest_k": 2}
+    done = train(tmp_path, env=trapped(env, "0 remove fail"), training__steps=4, **job)
+    assert done.stderr.count("an old checkpoint stays: cannot remove") == 2
+    train(tmp_path, training__steps=5, **job)
+    assert sorted(path.name for path in (tmp_path / "checkpoint").iterdir()) == ["step-4", "step-5"]
+
+
 def test_one_long_operation_is_no_stall(tmp_path):
     # The scalar rank spends seconds in the one matrix product of the MLP's gate and up.
     shape = write_shape(

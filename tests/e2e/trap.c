@@ -1,7 +1,9 @@
 // A preloaded library that plants faults where --inject cannot reach: in MPI and in file calls.
-// TRAP="RANK FUNCTION ACTION [SKIPPED_CALLS]"; a rank of -1 is every rank.
+// TRAP="RANK FUNCTION ACTION [SKIPPED_CALLS]"
 #include <dlfcn.h>
+#include <errno.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,15 +14,19 @@ static void pause_for(long milliseconds) {
     thrd_sleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000}, NULL);
 }
 
-static void spring(const char *function) {
+// Says whether the call is to fail.
+static bool spring(const char *function) {
     static _Atomic long calls;
     const char *trap = getenv("TRAP"), *own_rank = getenv("PMIX_RANK");
     char rank[8], name[32], action[16], skipped[16] = "0";
     if (!trap || sscanf(trap, "%7s %31s %15s %15s", rank, name, action, skipped) < 3 ||
-        strcmp(name, function) != 0 ||
-        (strcmp(rank, "-1") != 0 && strcmp(rank, own_rank ? own_rank : "0") != 0) ||
+        strcmp(name, function) != 0 || strcmp(rank, own_rank ? own_rank : "0") != 0 ||
         calls++ < strtol(skipped, NULL, 10))
-        return;
+        return false;
+    if (strcmp(action, "fail") == 0) {
+        errno = EBUSY;
+        return true;
+    }
     if (strcmp(action, "die") == 0)
         raise(SIGKILL);
     else if (strcmp(action, "vanish") == 0)
@@ -29,6 +35,7 @@ static void spring(const char *function) {
         raise(SIGSTOP);
     else
         pause_for(strcmp(action, "hang") == 0 ? 600000 : 200);
+    return false;
 }
 
 __attribute__((constructor)) static void before_main(void) {
@@ -40,7 +47,8 @@ typedef intptr_t Word;
 #define TRAPPED(symbol)                                                                            \
     Word trapped_##symbol(Word a, Word b, Word c, Word d, Word e, Word f) __asm__(#symbol);        \
     Word trapped_##symbol(Word a, Word b, Word c, Word d, Word e, Word f) {                        \
-        spring(#symbol);                                                                           \
+        if (spring(#symbol))                                                                       \
+            return -1;                                                                             \
         return ((__typeof__(&trapped_##symbol))dlsym(RTLD_NEXT, #symbol))(a, b, c, d, e, f);       \
     }
 
