@@ -8,6 +8,11 @@ bool job_excludes(const JobConfig *config, const char *part) {
     return config->checkpoint.excluded && strstr(config->checkpoint.excluded, part);
 }
 
+// An empty path counts as none.
+static const char *given(const char *path) {
+    return path && *path ? path : NULL;
+}
+
 // *path is NULL if there is nothing to resume.
 static bool find_resume(Arena *arena, const JobConfig *config, const char *folder,
                         const char **path, Error *error) {
@@ -25,16 +30,14 @@ static bool find_resume(Arena *arena, const JobConfig *config, const char *folde
 }
 
 static const char *initial_model(const JobConfig *config) {
-    const char *path = config->checkpoint.initial_path;
-    if (path && *path)
-        return path;
-    return config->checkpoint.initial_in_hf ? config->assets_path : NULL;
+    const char *path = given(config->checkpoint.initial_path);
+    return !path && config->checkpoint.initial_in_hf ? given(config->assets_path) : path;
 }
 
 static bool open_tokenizer(Arena *arena, const JobConfig *config, Notices notices,
                            JobInputs *inputs, Error *error) {
     const ModelSource *source = &inputs->source;
-    const char *name = config->assets_path && *config->assets_path ? config->assets_path : NULL;
+    const char *name = given(config->assets_path);
     const char *fallback =
         source->folder && tokenizer_in_folder(source->folder) ? source->folder : BUILTIN_MODEL;
     if (name && !path_exists(name) &&
@@ -112,6 +115,9 @@ static bool adopt_checkpoint(Arena *arena, const char *path, ModelSource *source
 static bool open_model(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,
                        Error *error) {
     const char *resume, *initial = initial_model(config);
+    if (!initial && config->checkpoint.initial_in_hf)
+        return BAD_INPUT(error, "checkpoint.initial_load_in_hf needs a model, as "
+                                "checkpoint.initial_load_path or model.hf_assets_path");
     TRY(find_resume(arena, config, inputs->checkpoint_folder, &resume, error));
     const char *name =
         initial ? initial : arena_printf(arena, error, RANDOM_PREFIX "%s", config->flavor);
@@ -121,7 +127,8 @@ static bool open_model(Arena *arena, const JobConfig *config, Notices notices, J
         !(initial && resume && source_open(arena, resume, &inputs->source, error)))
         return IN_CONTEXT(error, "%s", initial ? "checkpoint.initial_load_path" : "model.flavor");
     inputs->in_own_folder = resume != NULL;
-    inputs->resumes = resume || (initial && !config->checkpoint.initial_model_only);
+    inputs->resumes = resume || (initial && !config->checkpoint.initial_model_only &&
+                                 !config->checkpoint.create_seed);
     return open_tokenizer(arena, config, notices, inputs, error) &&
            fit_model(config, notices, inputs, error) &&
            (!resume || adopt_checkpoint(arena, resume, &inputs->source, error)) &&
@@ -130,9 +137,9 @@ static bool open_model(Arena *arena, const JobConfig *config, Notices notices, J
 
 static bool open_data(Arena *arena, DataSettings settings, bool held_out, Notices notices,
                       JobInputs *inputs, Error *error) {
-    const char *section = held_out ? "validation" : "training", *path = settings.path;
+    const char *section = held_out ? "validation" : "training", *path = given(settings.path);
     const char *torchtitan_sample = "tests/assets/c4_test";
-    if (!path || !*path) {
+    if (!path) {
         bool is_sample = strcasecmp(settings.name, "c4_test") == 0;
         path = is_sample && path_exists(torchtitan_sample) ? torchtitan_sample : NULL;
         if (!is_sample && strcmp(settings.name, "builtin") != 0 &&
@@ -175,7 +182,7 @@ bool job_fetch_inputs(Arena *arena, World *world, const JobConfig *config, Notic
 bool job_find_inputs(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,
                      Error *error) {
     *inputs = (JobInputs){checkpoint_folder(arena, config, error)};
-    if (config->validates && config->data.path && !config->validation_data.path)
+    if (config->validates && given(config->data.path) && !given(config->validation_data.path))
         return BAD_INPUT(error, "validation.enable needs held-out data as validation.dataset_path");
     return inputs->checkpoint_folder && open_model(arena, config, notices, inputs, error) &&
            open_data(arena, config->data, false, notices, inputs, error) &&

@@ -126,6 +126,9 @@ def test_a_whole_checkpoint_as_the_initial_one(saved, tmp_path):
     initial = {"checkpoint__initial_load_path": step_folder(saved, 2)}
     train(tmp_path / "whole", "--checkpoint.no_initial_load_model_only", **initial)
     assert contents(step_folder(tmp_path / "whole", 3)) == contents(step_folder(saved, 3))
+    seed = ["--checkpoint.no_initial_load_model_only", "--checkpoint.create_seed_checkpoint"]
+    train(tmp_path / "seed", *seed, **initial)
+    assert saved_steps(tmp_path / "seed") == ["step-0"]
     train(tmp_path / "weights", **initial)
     assert metrics(tmp_path / "weights")[0]["loss"] < metrics(saved)[0]["loss"]
 

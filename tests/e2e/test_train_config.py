@@ -69,6 +69,11 @@ def test_old_spellings_and_overrides(tmp_path):
         ("[training]\nglobal_batch_size = 12", "multiple of training.local_batch_size (8)"),
         ("[parallelism]\ntensor_parallel_degree = 2", "number of ranks (1)"),
         ("[checkpoint]\nkeep_latest_k = 1", "keep_latest_k"),
+        ("[checkpoint]\ninitial_load_in_hf = true", "initial_load_in_hf needs a model"),
+        (
+            '[training]\ndataset_path = "job.toml"\n[validation]\nenable = true\ndataset_path = ""',
+            "needs held-out data",
+        ),
         ('[checkpoint]\nexclude_from_loading = ["model"]', "not 'model'"),
         (
             "[optimizer]\nearly_step_in_backward = true\n[training]\nglobal_batch_size = 16",
