@@ -1,6 +1,7 @@
 target_sources(lockstep_core PRIVATE
   agreement.c determinism.c fault.c group.c group_open.c guard.c mesh.c placement.c runtime.c
-  shard_plan.c transport_mpi.c transport_nccl.c transport_shm.c watchdog.c world.c)
+  shard_plan.c transport_mpi.c transport_nccl.c transport_shm.c watchdog.c world.c
+  world_describe.c)
 target_link_libraries(lockstep_core PUBLIC PkgConfig::mpi ${CMAKE_DL_LIBS})
 
 # NCCL is loaded at run time; the build needs only its header.

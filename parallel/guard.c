@@ -129,7 +129,7 @@ static void *watch(void *argument) {
     }
 }
 
-static int launcher_number(const char *name) {
+int launcher_number(const char *name) {
     const char *text = getenv(name);
     return text ? (int)strtol(text, NULL, 10) : 0;
 }

@@ -10,6 +10,9 @@
 // NULL stands for a guard that does nothing.
 typedef struct Guard Guard;
 
+// The number in one of the launcher's environment variables, or 0.
+int launcher_number(const char *name);
+
 // Watches the calling thread until the arena is released. It needs only the launcher's variables,
 // so it can start before MPI.
 bool guard_start(Arena *arena, Deadline deadline, Guard **guard, Error *error);

@@ -1,4 +1,3 @@
-#include "base/json_write.h"
 #include "base/numbers.h"
 #include "base/progress.h"
 #include "parallel/network.h"
@@ -7,23 +6,18 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static long number_in_environment(const char *name) {
-    const char *text = getenv(name);
-    return text ? strtol(text, NULL, 10) : 0;
-}
-
 // Separate one-rank jobs would each agree with themselves, which proves nothing.
 static bool check_launcher(const World *world, Error *error) {
     static const char *const counts[] = {"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE",
                                          "LOCAL_WORLD_SIZE"};
-    if (world->size > 1 || number_in_environment(counts[0]) == 1)
+    if (world->size > 1 || launcher_number(counts[0]) == 1)
         return true;
     for (size_t i = 0; i < COUNT_OF(counts); i++)
-        if (number_in_environment(counts[i]) > 1)
+        if (launcher_number(counts[i]) > 1)
             return BAD_INPUT(error,
-                             "the launcher started %ld processes (%s), but each is a job of one "
+                             "the launcher started %d processes (%s), but each is a job of one "
                              "rank; use Open MPI's mpirun or srun --mpi=pmix",
-                             number_in_environment(counts[i]), counts[i]);
+                             launcher_number(counts[i]), counts[i]);
     return true;
 }
 
@@ -228,66 +222,6 @@ World world_alone(const World *world) {
                    .crowded = world->crowded,
                    .ranks = &world->ranks[world->rank],
                    .timeout_seconds = world->timeout_seconds};
-}
-
-static void write_rank_numbers(const World *world, const bool *chosen, Buffer *out) {
-    const char *separator = "";
-    for (int rank = 0; rank < world->size; rank++) {
-        if (!chosen[rank])
-            continue;
-        int first = rank;
-        while (rank + 1 < world->size && chosen[rank + 1])
-            rank++;
-        buffer_printf(out, "%s%d", separator, first);
-        if (rank > first)
-            buffer_printf(out, "-%d", rank);
-        separator = ", ";
-    }
-}
-
-void world_describe(const World *world, const bool *chosen, Buffer *out) {
-    enum { MOST_PLACES = 3 };
-    int count = 0, places = 0;
-    for (int rank = 0; rank < world->size; rank++)
-        count += chosen[rank];
-    buffer_printf(out, count == 1 ? "rank " : "ranks ");
-    write_rank_numbers(world, chosen, out);
-    if (!world->ranks || !world->ranks[0].host[0] || !world->ranks[world->size - 1].host[0])
-        return; // the ranks have not met yet
-    const RankInfo *previous = NULL;
-    for (int rank = 0; rank < world->size && places <= MOST_PLACES; rank++) {
-        const RankInfo *info = &world->ranks[rank];
-        if (!chosen[rank] || (previous && previous->host_index == info->host_index &&
-                              strcmp(previous->gpu_uuid, info->gpu_uuid) == 0))
-            continue;
-        buffer_printf(out, previous ? "; " : " (");
-        previous = info;
-        if (++places > MOST_PLACES)
-            buffer_printf(out, "...");
-        else if (info->device_kind == DEVICE_CUDA)
-            buffer_printf(out, "host %s, %s at %s", info->host, info->gpu_uuid, info->gpu_pci);
-        else
-            buffer_printf(out, "host %s", info->host);
-    }
-    buffer_printf(out, ")");
-}
-
-static void write_member(Buffer *out, const char *key, const char *value) {
-    buffer_printf(out, ", \"%s\": ", key);
-    json_write_string(out, text_of(value));
-}
-
-void world_write_rank(const World *world, int rank, Buffer *out) {
-    const RankInfo *info = &world->ranks[rank];
-    write_member(out, "host", info->host);
-    write_member(out, "device", info->device_kind == DEVICE_CUDA ? "cuda" : "cpu");
-    write_member(out, "device_name", info->device);
-    if (info->device_kind == DEVICE_CUDA) {
-        write_member(out, "gpu_uuid", info->gpu_uuid);
-        write_member(out, "gpu_pci", info->gpu_pci);
-    } else {
-        buffer_printf(out, ", \"threads\": %d", info->threads);
-    }
 }
 
 void world_library_version(char *version, size_t capacity) {

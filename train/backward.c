@@ -242,7 +242,7 @@ static bool heads_backward(const Backward *b, const LayerActivations *layer) {
                               .log_sums = live(b, layer->log_sums),
                               .cache = layer->cache,
                               .heads = heads,
-                              .length = b->trainer->length};
+                              .length = b->trainer->pass.longest};
     k->attention_backward(k, &work);
     TRY(queries_backward(b, layer) && share(b, ".self_attn.k_by_head", g->key_pieces, queries) &&
         share(b, ".self_attn.v_by_head", g->value_pieces, queries) && keys_backward(b, layer));

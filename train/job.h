@@ -30,7 +30,7 @@ typedef struct {
     MetricsFile metrics; // rank 0's
 
     int microbatches;            // in a step
-    int validation_microbatches; // in a validation; 0 for all the data
+    int validation_microbatches; // in a validation, unless its data ends first
     int32_t *tokens;             // a microbatch, and room to read another rank's
     const char *step_shape;      // in words, for the log and for a job that resumes
     int saved_step; // the latest in the checkpoint folder that this run descends from; -1 for none

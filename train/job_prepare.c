@@ -17,20 +17,27 @@ static bool agree_on_draws(Job *job, Error *error) {
                     "%08x%08x", words.word[0], words.word[1]);
 }
 
-static bool load_weights(Arena *arena, Job *job, Error *error) {
+static size_t tokens_in(BatchShape shape) {
+    return (size_t)shape.sequences * (shape.length + 1);
+}
+
+static bool check_validation_data(Job *job, Error *error) {
+    int count = job->trainer.setup.validation.length + 1;
+    bool got;
+    TRY(data_read(job->inputs.validation_data, job->tokens, count, false, &got, error));
+    return got || BAD_INPUT(error,
+                            "the validation data is shorter than one sequence of "
+                            "validation.seq_len + 1 (%d) tokens",
+                            count);
+}
+
+// What each rank does for itself.
+static bool prepare_rank(Arena *arena, Job *job, Error *error) {
     const TrainerSetup *setup = &job->trainer.setup;
-    size_t tokens = MAX((size_t)setup->training.sequences * (setup->training.length + 1),
-                        (size_t)setup->validation.sequences * (setup->validation.length + 1));
-    bool validates = job->config.validates;
-    TRY(ALLOC(arena, job->tokens, 2 * tokens, error) &&
-        (!validates || data_read(job->inputs.validation_data, job->tokens,
-                                 setup->validation.length + 1, false, &validates, error)));
-    if (validates != job->config.validates)
-        return BAD_INPUT(error,
-                         "the validation data is shorter than one sequence of validation.seq_len + "
-                         "1 (%d) tokens",
-                         setup->validation.length + 1);
-    return gradient_norm_create(arena, &job->trainer.parameters, &job->norm, error) &&
+    size_t tokens = MAX(tokens_in(setup->training), tokens_in(setup->validation));
+    return ALLOC(arena, job->tokens, 2 * tokens, error) &&
+           (!job->config.validates || check_validation_data(job, error)) &&
+           gradient_norm_create(arena, &job->trainer.parameters, &job->norm, error) &&
            parameters_load(&job->trainer.parameters, STATE_WEIGHTS, &job->inputs.source, error);
 }
 
@@ -55,7 +62,7 @@ bool job_prepare(Arena *arena, World *world, Notices notices, Job *job, Error *e
         agree_on_draws(job, error) &&
         trainer_create(arena, runtime, &source->config, setup, &job->trainer, error) &&
         recorder_start(arena, runtime, &job->trainer.parameters, &job->recorder, error) &&
-        world_settle(world, load_weights(arena, job, error), error) &&
+        world_settle(world, prepare_rank(arena, job, error), error) &&
         (!job->inputs.resumes || job_resume(job, error)));
     return world_settle(world, world->rank != 0 || job_open_outputs(arena, job, error), error) &&
            parameters_publish(&job->trainer.parameters, error);

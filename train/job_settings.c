@@ -5,6 +5,7 @@
 
 // torchtitan's default run has this many ranks, each with one microbatch.
 enum { DETERMINISTIC_MICROBATCHES = 8 };
+enum { MOST_MICROBATCHES = INT32_MAX / 2 }; // with room to count past it
 
 static bool read_recompute_interval(const JobConfig *config, int *every, Error *error) {
     static const Option interval = {"", OPTION_INT, 0, .low = 1, .high = INT32_MAX};
@@ -60,7 +61,9 @@ static bool count_microbatches(Job *job, Notices notices, Error *error) {
     int by_default = exact ? DETERMINISTIC_MICROBATCHES : data_ranks;
     job->microbatches = config->global_batch < 0 ? by_default : config->global_batch / local;
     job->validation_microbatches =
-        (int)MIN(MAX((int64_t)config->validation_steps * by_default, 0), INT32_MAX / 2);
+        config->validation_steps < 0
+            ? MOST_MICROBATCHES
+            : (int)MIN((int64_t)config->validation_steps * by_default, MOST_MICROBATCHES);
     if (config->optimizer.early_step && job->microbatches > data_ranks)
         return BAD_INPUT(error,
                          "optimizer.early_step_in_backward cannot accumulate %d microbatches on %d "

@@ -102,8 +102,7 @@ static bool validate(Step *step, float *mean_loss, Error *error) {
     Trainer *trainer = &job->trainer;
     World *world = job->runtime.world;
     Batches batches = {job->inputs.validation_data, trainer->setup.validation, 0,
-                       job->validation_microbatches ? job->validation_microbatches : INT32_MAX / 2,
-                       false};
+                       job->validation_microbatches, false};
     double total = 0, loss;
     data_seek(batches.data, (DataPosition){0});
     for (; batches.first < batches.limit; batches.first += trainer->parameters.mesh.data->size) {

@@ -74,12 +74,13 @@ static void describe(const Parameters *parameters, int index, Parameter *paramet
         parameter->updated, model_part(model, parameter_row_split(model, parameter->spec.kind)));
 }
 
-// The most elements that `rows` gives any weight: of a layer's in [0], of a token table's in [1].
-static void find_largest(const Parameters *parameters, bool whole_slot, size_t largest[2]) {
-    largest[0] = largest[1] = 0;
+// The most elements in the slot or in the updated rows of any weight: of a layer's in [0], of a
+// token table's in [1].
+static void count_elements(const Parameters *parameters, bool whole_slot, size_t most[2]) {
+    most[0] = most[1] = 0;
     for (int i = 0; i < parameters->count; i++) {
         const Parameter *parameter = &parameters->list[i];
-        size_t *so_far = &largest[parameter_is_token_table(parameter)];
+        size_t *so_far = &most[parameter_is_token_table(parameter)];
         size_t rows = range_size(whole_slot ? parameter->slot.rows : parameter->updated);
         *so_far = MAX(*so_far, rows * parameter->spec.cols);
     }
@@ -116,12 +117,12 @@ static size_t lay_out_lasting(Parameters *parameters, void *memory) {
     Slab slab = {memory};
     const Mesh *mesh = &parameters->mesh;
     ParameterSetup setup = parameters->setup;
-    size_t largest[2];
+    size_t most[2];
     void *shared_gradients[2];
-    find_largest(parameters, false, largest);
+    count_elements(parameters, false, most);
     for (int i = 0; i < 2; i++)
-        shared_gradients[i] = slab_take(
-            &slab, setup.trains && !setup.keeps_gradients ? largest[i] * sizeof(float) : 0);
+        shared_gradients[i] =
+            slab_take(&slab, setup.trains && !setup.keeps_gradients ? most[i] * sizeof(float) : 0);
     for (Parameter *p = parameters->list; p < parameters->list + parameters->count; p++) {
         int rows = range_size(p->updated), cols = p->spec.cols;
         for (int kind = 0; kind < (setup.trains ? STATE_KINDS : 1); kind++)
@@ -139,10 +140,10 @@ static size_t lay_out_lasting(Parameters *parameters, void *memory) {
                 range_size(mesh_shard_rows(mesh, range_size(p->slot.rows), mesh->data->rank)),
                 cols);
     }
-    find_largest(parameters, true, largest);
+    count_elements(parameters, true, most);
     for (int i = 0; i < 2; i++)
         parameters->contributions[i] =
-            slab_take(&slab, setup.accumulates ? largest[i] * sizeof(float) : 0);
+            slab_take(&slab, setup.accumulates ? most[i] * sizeof(float) : 0);
     size_t magnitude_bytes = shared_magnitudes(parameters) * sizeof(float);
     parameters->largest = slab_take(&slab, magnitude_bytes);
     parameters->largest_by_column = slab_take(&slab, magnitude_bytes);

@@ -25,7 +25,6 @@ void trainer_feed(Trainer *trainer, const int32_t *tokens, BatchShape shape, Row
     device_copy_bytes(device, trainer->device_targets, trainer->targets, count * sizeof(int32_t));
     device_copy_bytes(device, trainer->device_page_table, trainer->page_table,
                       sizeof(int32_t) * shape.sequences * stride);
-    trainer->length = shape.length;
     trainer->pass = (Pass){.rows = trainer->device_rows,
                            .labels = trainer->labels,
                            .count = count,

@@ -46,7 +46,6 @@ typedef struct {
 
     // The current microbatch.
     Pass pass;
-    int length;
     Row *rows, *device_rows;
     RowLabel *labels;
     int32_t *page_table, *device_page_table;
