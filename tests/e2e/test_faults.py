@@ -49,7 +49,7 @@ def test_a_stall_in_mpi(env, trap, words):
 
 @pytest.mark.parametrize("place", ["main", "MPI_Win_allocate_shared", "MPI_Finalize"])
 def test_a_death_in_mpi(env, place):
-    done = run(*SHORT, *TIMEOUT, ranks=2, env=trapped(env, f"1 {place} die"), status=137)
+    done = run(*SHORT, ranks=2, env=trapped(env, f"1 {place} die"), status=137)
     # The launcher may miss the name of a rank that dies while it is still starting them.
     assert place == "main" or re.search(r"rank 1\b.*signal 9", done.stderr, re.DOTALL)
 
@@ -58,12 +58,6 @@ def test_a_rank_that_exits_as_if_all_were_well(env):
     done = run(*SHORT, *TIMEOUT, ranks=2, env=trapped(env, "1 main vanish"), status=None)
     assert done.returncode != 0
     assert re.search(r"rank 1\b", done.stderr)
-
-
-def test_a_stall_in_loading(env, tiny, tmp_path):
-    os.mkfifo(tmp_path / "config.json")
-    jobs = [[*SHORT, *TIMEOUT, ids([1]), "--model", folder] for folder in (tiny, tmp_path)]
-    the_error(run_mixed(*jobs, env=env, status=3), "timed out: rank 1 (host")
 
 
 def test_all_ranks_blocked_at_once(env, tmp_path):
@@ -89,7 +83,8 @@ def two_steps(tmp_path_factory):
 def test_a_fault_in_a_save_loses_nothing(env, two_steps, tmp_path, action, status):
     job = {"training__steps": 2, **SMALL_STEPS}
     in_second_save = trapped(env, f"1 fsync {action} 3")
-    done = train(tmp_path, *TIMEOUT, ranks=2, env=in_second_save, status=status, **job)
+    flags = TIMEOUT if action == "hang" else []
+    done = train(tmp_path, *flags, ranks=2, env=in_second_save, status=status, **job)
     assert re.search(r"rank 1\b", done.stderr)
     assert [path.name for path in tmp_path.glob("checkpoint/step-*")] == ["step-1"]
     train(tmp_path, **job)
@@ -191,19 +186,23 @@ def test_a_killed_launcher_leaves_no_rank_and_no_memory(env, tmp_path):
     wait_until(lambda: not processes & segment_creators())
 
 
-def test_a_suspended_job_goes_on(env):
-    arguments = [*SHORT, "--max-new-tokens", 200, "--ignore-eos"]
-    with started([*arguments, *TIMEOUT], 2, env) as job:
+def test_a_suspended_job_goes_on(env, tmp_path):
+    trace = tmp_path / "rank-0.jsonl"
+    with started([*ENDLESS, *TIMEOUT, "--trace", tmp_path], 2, env) as job:
         assert job.stdout.read(1)
         ranks = set(processes_with(env["JOB_MARKER"])) - {job.pid}
+        assert len(ranks) == 2
         # The first to wake has been waiting for the other all the while.
-        for number, pause in [(signal.SIGSTOP, 0.3), (signal.SIGCONT, 0.3)]:
-            for rank in sorted(ranks, reverse=number == signal.SIGCONT):
-                os.kill(rank, number)
-                time.sleep(pause)
-            time.sleep(3 if number == signal.SIGSTOP else 0)
-        _, log = job.communicate(timeout=60)
-    assert job.returncode == 0, log
+        for rank in sorted(ranks):
+            os.kill(rank, signal.SIGSTOP)
+            time.sleep(0.3)
+        time.sleep(3)
+        written = trace.stat().st_size
+        for rank in sorted(ranks, reverse=True):
+            os.kill(rank, signal.SIGCONT)
+            time.sleep(0.3)
+        wait_until(lambda: trace.stat().st_size > written + 10_000)
+        press_ctrl_c(job)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

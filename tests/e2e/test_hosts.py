@@ -10,6 +10,9 @@ from harness import ENDLESS, EXACT, MPIRUN, PROGRAM, bits, generate, launch, the
 from leftovers import nothing_left, processes_with, wait_until
 from training import contents, train, train_arguments
 
+# The launcher's remote shell does not pass on the sanitizers' settings.
+pytestmark = pytest.mark.unsanitized
+
 NEAR, FAR = (f"lockstep-{os.getpid()}-{side}" for side in ("near", "far"))
 
 
@@ -45,10 +48,6 @@ def launcher(tmp_path_factory):
 @pytest.fixture
 def across_hosts(launcher):
     return lambda *args, **options: launch([*launcher, *args], **options)
-
-
-# The launcher's remote shell does not pass on the sanitizers' settings.
-pytestmark = pytest.mark.unsanitized
 
 
 def test_generation_gives_the_one_host_bits(across_hosts):

@@ -20,10 +20,11 @@ from harness import (
     run_mixed,
     the_error,
 )
-from leftovers import nothing_left, processes_with
+from leftovers import nothing_left
 from tiny_models import HEAD, random_weights, write_model
 
 DOWN = "model.layers.0.mlp.down_proj"
+TIMEOUT = ["--timeout", 2]
 
 
 @pytest.fixture
@@ -130,13 +131,12 @@ def test_one_weight_that_is_not_finite(job, value, ranks, tmp_path):
 @pytest.fixture
 def broken_job(job, tmp_path):
     """Runs a job that fails, and checks that it leaves no process, shared memory or file."""
-    common = [*job, "--timeout", 2, "--save-logits", tmp_path / "logits"]
+    common = [*job, "--save-logits", tmp_path / "logits"]
 
     def start(*extras_by_rank, status=None):
         with nothing_left() as env:
             jobs = [common + extras for extras in extras_by_rank]
             done = run_mixed(*jobs, env=env, status=status)
-            assert processes_with(env["JOB_MARKER"]) == []
         assert done.returncode != 0
         assert list(tmp_path.iterdir()) == []
         return done
@@ -146,7 +146,7 @@ def broken_job(job, tmp_path):
 
 @pytest.mark.parametrize(("rank", "transport"), [(1, "shm"), (0, "shm"), (2, "mpi")])
 def test_a_stalled_rank_is_named(broken_job, rank, transport):
-    flags = ["--inject", f"stall,rank={rank},step=5", "--transport", transport]
+    flags = ["--inject", f"stall,rank={rank},step=5", "--transport", transport, *TIMEOUT]
     done = broken_job(flags, flags, flags, status=3)
     the_error(done, f"timed out: rank {rank} (host", "no progress for 2 s")
 
@@ -165,7 +165,7 @@ def test_one_rank_cannot_open_the_model(broken_job, tmp_path):
 def test_a_rank_that_hangs_while_opening_the_model(broken_job, tmp_path_factory):
     model = tmp_path_factory.mktemp("hanging")
     os.mkfifo(model / "config.json")
-    done = broken_job([], [], ["--model", model], status=3)
+    done = broken_job(TIMEOUT, TIMEOUT, [*TIMEOUT, "--model", model], status=3)
     the_error(done, "timed out: rank 2 (host", "no progress for 2 s")
 
 

@@ -131,15 +131,15 @@ def test_the_trainer_scores_the_generators_bits(tmp_path, dtype):
 
 
 def test_planted_faults(tmp_path):
-    def inject(fault, status, **settings):
-        flags = ["--inject", fault, "--timeout", 2]
-        return train(tmp_path, *flags, ranks=3, status=status, checkpoint__enable=False, **settings)
+    def inject(fault, status, *flags):
+        job = {"ranks": 3, "status": status, "checkpoint__enable": False}
+        return train(tmp_path, "--inject", fault, *flags, **job)
 
     the_error(inject("seed,rank=2", 1), "initial weights", "on rank 2")
     the_error(inject("flip,rank=1,step=2", 1), "the loss at step 2", "rank 1")
     the_error(inject("nan,rank=2,step=3,op=model.layers.1.mlp.up_proj", 3), "step 3", "not finite")
     the_error(inject("nan,rank=0,step=1,op=grad.model.embed_tokens.weight", 3), "grad_norm")
-    the_error(inject("stall,rank=1,step=2", 3), "timed out", "rank 1")
+    the_error(inject("stall,rank=1,step=2", 3, "--timeout", 2), "timed out", "rank 1")
     assert len(metrics(tmp_path)) == 1
 
 
