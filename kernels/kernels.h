@@ -57,8 +57,9 @@ typedef struct {
     int vocabulary;
     int context; // positions in a sequence
     Heads heads;
-    bool training; // whether the training operations will be used
-    DotRule dot;   // of every product, attention's included
+    bool training;     // whether the training operations will be used
+    DotRule dot;       // of every product, attention's included
+    bool float8_cores; // a GPU computes matmul_float8 on tensor cores, or refuses to open
 } KernelLimits;
 
 // What attention_backward reads and writes: the rows of whole sequences, and this rank's query

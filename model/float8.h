@@ -14,6 +14,7 @@ typedef struct {
     bool enabled;
     int recipe;         // a Float8Recipe
     const char *filter; // parts of names, with commas between them: such layers stay as they are
+    bool on_tensor_cores;
 } Float8Plan;
 
 // `kind` is a matrix of a layer, or the head.

@@ -54,7 +54,8 @@ bool model_plan(Arena *arena, const ModelConfig *config, ModelSetup setup, Model
         .context = setup.context,
         .heads = model->plan.heads,
         .training = setup.training,
-        .dot = setup.dot};
+        .dot = setup.dot,
+        .float8_cores = setup.float8.on_tensor_cores};
     TRY(kernels_open(arena, setup.group->device, setup.isa, setup.exact_kernels, limits,
                      &model->kernels, error) &&
         ALLOC(arena, model->layers, config->layers, error));
