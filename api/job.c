@@ -31,7 +31,9 @@ bool api_read_struct(const void *given, const char *name, void *ours, size_t siz
     if (!given)
         return true;
     size_t their_size = *(const size_t *)given;
-    if (their_size == 0 || their_size % sizeof(size_t) != 0 || their_size > LARGEST_STRUCT)
+    // The sizeof of a pointer to the struct would leave every member unread.
+    if (their_size <= sizeof(void *) || their_size % sizeof(size_t) != 0 ||
+        their_size > LARGEST_STRUCT)
         return BAD_INPUT(error, "the size of a %s must be its sizeof, not %zu", name, their_size);
     for (size_t i = size; i < their_size; i++)
         if (((const char *)given)[i] != 0)

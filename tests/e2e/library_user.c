@@ -190,6 +190,8 @@ static void structs_of_other_releases(void **state) {
     assert_refused(lockstep_generate(model, &newer->known, 2, NULL, NULL), "lacks");
     newer[0].known.size = 0;
     assert_refused(lockstep_generate(model, &newer->known, 1, NULL, NULL), "sizeof");
+    lockstep_determinism by_pointer = {sizeof(void *), .arithmetic = "ieee"};
+    assert_refused(lockstep_set_determinism(job, &by_pointer, NULL), "sizeof");
 
     lockstep_job *alone;
     lockstep_job_options older = {offsetof(lockstep_job_options, timeout_seconds), NULL, -1};
