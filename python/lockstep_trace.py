@@ -14,6 +14,8 @@ This file needs only the standard library, so it can be copied into a project.
 from __future__ import annotations
 
 import ctypes
+import errno
+import fcntl
 import fnmatch
 import functools
 import hashlib
@@ -80,12 +82,11 @@ class Trace:
             raise ValueError(f"there is no rank {rank} in a world of size {world_size}")
         folder = Path(self._folder)
         folder.mkdir(parents=True, exist_ok=True)
+        self._file = _open_alone(folder / f"rank-{rank}.jsonl")
         stale = world_size
         while rank == 0 and (left_by_larger_job := folder / f"rank-{stale}.jsonl").exists():
             left_by_larger_job.unlink()
             stale += 1
-        # Line by line, so that a rank that is killed leaves all that it recorded.
-        self._file = (folder / f"rank-{rank}.jsonl").open("w", buffering=1, encoding="utf-8")
         host = platform.node()
         self._write(format=_FORMAT, rank=rank, world_size=world_size, level=self._level, host=host)
         return self
@@ -175,6 +176,22 @@ def _launched_rank() -> tuple[int, int]:
                 raise ValueError(f"{names} must be numbers, not {(rank, world_size)}")
             return int(rank), int(world_size)
     return 0, 1
+
+
+def _open_alone(path: Path) -> TextIO:
+    """Ranks that all took themselves for rank 0 would overwrite each other, and seem to agree."""
+    # Line by line, so that a rank that is killed leaves all that it recorded.
+    file = path.open("a", buffering=1, encoding="utf-8")
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno in (errno.EAGAIN, errno.EACCES):  # otherwise the file system has no locks
+            file.close()
+            raise RuntimeError(
+                f"another process is writing {path}; pass Trace(rank=R, world_size=N)"
+            ) from None
+    file.truncate(0)
+    return file
 
 
 def _remove_hooks(hooks: list[Any]) -> None:

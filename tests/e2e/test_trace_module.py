@@ -155,6 +155,15 @@ def test_misuse_is_named(folder, monkeypatch):
         Trace()
 
 
+def test_two_processes_cannot_be_one_rank(folder):
+    job = "import lockstep_trace\nwith lockstep_trace.Trace() as trace: trace.token(2)"
+    with Trace() as trace:
+        trace.token(1)
+        second = launch([sys.executable, "-S", "-c", job], status=1, env=MODULE_PATH)
+    assert "another process is writing" in second.stderr
+    assert list(read_trace(folder).values()) == [1]
+
+
 def test_without_a_folder_nothing_happens(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LOCKSTEP_TRACE", "")
