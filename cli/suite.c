@@ -7,6 +7,7 @@
 #include "integration/process.h"
 #include "integration/report.h"
 #include "integration/runner.h"
+#include "parallel/runtime.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -19,8 +20,6 @@ typedef struct {
     bool list, update_golden, no_skip, no_rerun, bisect;
 } SuiteOptions;
 
-static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
-
 #define AT(field) offsetof(SuiteOptions, field)
 
 static const Option suite_option_table[] = {
@@ -30,7 +29,8 @@ static const Option suite_option_table[] = {
      .aliases = "test"},
     {"list", OPTION_FLAG, AT(list), NULL, "print the tests and run none"},
     {"ngpu", OPTION_INT, AT(most_ranks), "N", "skip tests that need more ranks", 1, MOST_RANKS},
-    {"device", OPTION_CHOICE, AT(device), NULL, "for steps that name none", .choices = devices},
+    {"device", OPTION_CHOICE, AT(device), NULL, "for steps that name none",
+     .choices = device_names},
     {"launcher", OPTION_STRING, AT(launcher), "COMMAND",
      "instead of mpirun, such as \"srun --mpi=pmix -n {ranks}\""},
     {"repeat", OPTION_INT, AT(repeats), "N", "make every run N times; all must match", 1, 100000},
@@ -154,11 +154,20 @@ static bool spare_foreign_results(Arena *arena, const char *output, Error *error
     return text.size == 0 || text_starts_with(text, JSON_REPORT_START) || in_the_way(path, error);
 }
 
-static bool open_output(Arena *arena, OptionList operands, const char **output, Error *error) {
-    if (operands.count != 1)
-        return BAD_INPUT(error, "suite takes one output folder, not %d", operands.count);
-    return folder_create(operands.uses[0].value, error) &&
-           path_resolve(arena, operands.uses[0].value, output, error) &&
+static bool check_operands(OptionList operands, bool lists, Error *error) {
+    for (int i = 0; i < operands.count; i++) {
+        const char *path = operands.uses[i].value;
+        if (path_exists(path) && !path_is_folder(path))
+            return BAD_INPUT(error, "%s is no output folder; for a suite file, write --suite %s",
+                             path, path);
+    }
+    return lists || operands.count == 1 ||
+           BAD_INPUT(error, "suite takes one output folder, not %d, as in `lockstep suite out`",
+                     operands.count);
+}
+
+static bool open_output(Arena *arena, const char *folder, const char **output, Error *error) {
+    return folder_create(folder, error) && path_resolve(arena, folder, output, error) &&
            folder_lock(arena, *output, error) && spare_foreign_results(arena, *output, error) &&
            replace_reports(arena, *output, NULL, error);
 }
@@ -190,7 +199,8 @@ static bool run_tests(Invocation *invocation, const SuiteOptions *options, Optio
     const char *output = ".";
     Suite suite;
     Display display = {invocation, buffer_new(arena, error), .on_terminal = isatty(STDERR_FILENO)};
-    TRY(display.out && (options->list || open_output(arena, operands, &output, error)) &&
+    TRY(display.out && check_operands(operands, options->list, error) &&
+        (options->list || open_output(arena, operands.uses[0].value, &output, error)) &&
         load_suite(arena, options, output, &suite, error) &&
         select_tests(arena, options->test_names, &suite, error));
     for (int i = 0; i < suite.test_count; i++)
@@ -199,7 +209,7 @@ static bool run_tests(Invocation *invocation, const SuiteOptions *options, Optio
         return list_tests(&display, &suite, error);
     RunnerOptions runner = {
         .launcher = {.launcher = options->launcher,
-                     .device = options->device ? devices[options->device] : NULL,
+                     .device = options->device ? device_names[options->device] : NULL,
                      .suite_folder = suite.folder},
         .output_folder = output,
         .most_ranks = options->most_ranks,

@@ -55,7 +55,8 @@ static bool execute(Arena *arena, const CommandLine *command, StepResult *result
     result->log_path = process.log_path;
     if (ending.end == PROCESS_EXITED && ending.code == 0)
         return true;
-    result->crashed = ending.end != PROCESS_EXITED || ending.code != STATUS_MISMATCH;
+    result->exited_1 = ending.end == PROCESS_EXITED && ending.code == STATUS_MISMATCH;
+    result->crashed = !result->exited_1;
     return (result->trouble = describe_exit(arena, &process, ending, error)) &&
            file_read_tail(arena, process.log_path, &result->log_tail, error) &&
            (result->log_tail.size > 0 ||

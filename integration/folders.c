@@ -8,7 +8,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -51,19 +50,10 @@ bool folder_renew(const char *path, Error *error) {
     return file_replace(mark, text_of(""), error);
 }
 
-static void unlock(void *descriptor) {
-    close(*(int *)descriptor);
-}
-
 bool folder_lock(Arena *arena, const char *path, Error *error) {
-    int *descriptor;
-    TRY(ALLOC(arena, descriptor, 1, error));
-    *descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (*descriptor < 0)
-        return BAD_INPUT(error, "cannot open %s: %s", path, strerror(errno));
-    TRY(arena_own(arena, unlock, descriptor, error));
-    // Some network file systems have no locks, which is no reason to stop.
-    return flock(*descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
+    File *folder;
+    TRY(file_open_with(arena, path, O_RDONLY | O_DIRECTORY, &folder, error));
+    return file_lock(folder, error) ||
            BAD_INPUT(error,
                      "another suite is running in %s; start only one, and not under mpirun: it "
                      "launches the ranks itself",

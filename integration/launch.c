@@ -83,13 +83,6 @@ static bool finish_words(Builder *builder, char ***words) {
            (builder->words = buffer_new(builder->arena, builder->error));
 }
 
-static void write_shell_words(Buffer *out, const char *const *words, int count) {
-    for (int i = 0; i < count; i++) {
-        buffer_printf(out, "%s", i ? " " : "");
-        escape_shell(out, words[i]);
-    }
-}
-
 static bool take_placeholder(const char **text, const char *placeholder) {
     bool found = strncmp(*text, placeholder, strlen(placeholder)) == 0;
     *text += found ? strlen(placeholder) : 0;
@@ -99,6 +92,8 @@ static bool take_placeholder(const char **text, const char *placeholder) {
 static const char *launcher_line(const Launcher *launcher) {
     return launcher->launcher ? launcher->launcher : DEFAULT_LAUNCHER;
 }
+
+static void write_variation(const Builder *builder, Buffer *out);
 
 // Other braces stay, since a prompt may hold them.
 static void expand(const Builder *builder, const char *text, bool nested, Buffer *out) {
@@ -118,7 +113,7 @@ static void expand(const Builder *builder, const char *text, bool nested, Buffer
         else if (!nested && take_placeholder(&text, "{launcher}"))
             expand(builder, launcher_line(launcher), true, out);
         else if (!nested && take_placeholder(&text, "{vary}"))
-            write_shell_words(out, launch->variation.items, launch->variation.count);
+            write_variation(builder, out);
         else
             buffer_append(out, text++, 1);
     }
@@ -130,6 +125,16 @@ static const char *expanded(const Builder *builder, const char *text, bool neste
         return NULL;
     expand(builder, text, nested, out);
     return buffer_check(out, builder->error) ? buffer_text(out).data : NULL;
+}
+
+static void write_variation(const Builder *builder, Buffer *out) {
+    Words words = builder->launch->variation;
+    for (int i = 0; i < words.count; i++) {
+        const char *word = expanded(builder, words.items[i], true);
+        out->out_of_memory |= !word;
+        buffer_printf(out, "%s", i ? " " : "");
+        escape_shell(out, word ? word : "");
+    }
 }
 
 static bool add_launcher(const Builder *builder) {
@@ -239,8 +244,11 @@ static bool add_own_variables(const Builder *builder) {
 }
 
 static void write_built_words(Buffer *out, const Builder *builder) {
-    write_shell_words(out, (const char *const *)builder->words->data,
-                      (int)(builder->words->size / sizeof(char *)));
+    const char *const *words = (const char *const *)builder->words->data;
+    for (size_t i = 0; i < builder->words->size / sizeof *words; i++) {
+        buffer_printf(out, "%s", i ? " " : "");
+        escape_shell(out, words[i]);
+    }
 }
 
 bool launch_command(Arena *arena, const Launcher *launcher, const Launch *launch,

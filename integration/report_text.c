@@ -94,6 +94,18 @@ static void write_diagnosis(Buffer *out, const Diagnosis *diagnosis) {
         write_field(out, "note", diagnosis->remark);
 }
 
+// The usual reasons why two sound runs differ. `train` may have both settings in its job config.
+static void write_missing_flags(Buffer *out, const StepResult *step) {
+    StepKind kind = step->step->kind;
+    if (!step_differs(step) || comparison_ranks_disagree(&step->comparison))
+        return;
+    if (kind == STEP_GENERATE && !strstr(step->command, "--seed"))
+        write_field(out, "note", "the step has no --seed, so each run draws its own");
+    if ((kind == STEP_GENERATE || kind == STEP_SCORE) && !strstr(step->command, "--deterministic"))
+        write_field(out, "note",
+                    "the step has no --deterministic, so its bits depend on the layout");
+}
+
 static void write_log(Buffer *out, const StepResult *step) {
     write_field(out, "the step ended with", step->trouble);
     for (Text rest = step->log_tail; rest.size > 0 && step->crashed;) {
@@ -112,6 +124,7 @@ void report_write_findings(Buffer *out, const TestResult *result) {
     else if (!step->trouble)
         write_comparison(out, "no value differs", &step->comparison);
     write_diagnosis(out, &result->diagnosis);
+    write_missing_flags(out, step);
     if (step->trouble)
         write_log(out, step);
     write_field(out, "command", step->command);

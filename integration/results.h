@@ -14,6 +14,7 @@ typedef struct {
     double seconds;
     const char *trouble; // how it ended, unless with exit 0
     bool crashed;        // with anything but a difference behind exit 1
+    bool exited_1;
     Text log_tail;
     bool traced;           // so `comparison` is filled
     Comparison comparison; // the worst that was made

@@ -244,14 +244,18 @@ static bool read_checks(Arena *arena, const Value *table, const char *folder, Te
            (test->golden = path_join(arena, folder, test->golden, error));
 }
 
+bool step_mentions(const Step *step, const char *placeholder) {
+    for (int i = 0; i < step->words.count; i++)
+        if (strstr(step->words.items[i], placeholder))
+            return true;
+    return false;
+}
+
 // Runs that no step can tell apart would match for no reason.
 static bool check_variations_are_used(const Test *test, Error *error) {
     bool used = test->variation_count == 0;
-    for (const Step *step = test->steps; step < test->steps + test->step_count; step++) {
-        used |= step->kind != STEP_RUN;
-        for (int i = 0; i < step->words.count; i++)
-            used |= strstr(step->words.items[i], "{vary}") != NULL;
-    }
+    for (const Step *step = test->steps; step < test->steps + test->step_count; step++)
+        used |= step->kind != STEP_RUN || step_mentions(step, "{vary}");
     return used || BAD_INPUT(error, "no step takes vary; put {vary} in a run step's command");
 }
 

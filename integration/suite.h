@@ -29,6 +29,8 @@ typedef struct {
     double timeout_seconds;
 } Step;
 
+bool step_mentions(const Step *step, const char *placeholder);
+
 typedef struct {
     const char *name, *description;
     const char *label; // unique in the suite, and fit to name a folder

@@ -18,17 +18,22 @@ static const Run *first_run(const TestResult *result, bool (*ended_so)(const Ste
     return found;
 }
 
-// Adds the program's own message, if the log ends with one.
-static void write_trouble(Buffer *out, const StepResult *step) {
+// The program's own message, from its colon on; empty unless the log ends with one.
+static Text own_error(const StepResult *step) {
     static const char prefix[] = "lockstep: error";
-    escape_line(out, text_of(step->trouble));
     for (Text rest = step->log_tail; rest.size > 0;) {
         Text line = text_take_line(&rest);
-        if (text_starts_with(line, prefix)) {
-            escape_line(out, (Text){line.data + strlen(prefix), line.size - strlen(prefix)});
-            return;
-        }
+        if (text_starts_with(line, prefix))
+            return (Text){line.data + strlen(prefix), line.size - strlen(prefix)};
     }
+    return text_of("");
+}
+
+// Such as that of `accuracy` or --max-gap. From a launcher or another program, exit 1 may be a
+// crash.
+static bool failed_own_check(const StepResult *step) {
+    return step->exited_1 && own_error(step).size > 0 &&
+           (step->step->kind != STEP_RUN || step_mentions(step->step, "{lockstep}"));
 }
 
 static void write_failure(Buffer *out, const Run *run, bool difference_counts) {
@@ -36,10 +41,12 @@ static void write_failure(Buffer *out, const Run *run, bool difference_counts) {
     bool by_trace = !step->trouble || (difference_counts && step_differs(step));
     if (!by_trace || step->counterpart == COUNTERPART_NONE)
         buffer_printf(out, "%s/%s: ", run->label, step->step->label);
-    if (by_trace)
+    if (by_trace) {
         comparison_write_headline(out, &step->comparison);
-    else
-        write_trouble(out, step);
+    } else {
+        escape_line(out, text_of(step->trouble));
+        escape_line(out, own_error(step));
+    }
 }
 
 static size_t count_records(const TestResult *result, bool *traced_or_waived) {
@@ -64,6 +71,19 @@ static bool was_compared(const TestResult *result, int step) {
     return compared;
 }
 
+// A `run` step that forgot {launcher} or {ranks} would otherwise seem to have tested that many.
+static void note_missing_ranks(Buffer *out, const TestResult *result, int index) {
+    for (const Run *run = result->runs; run < result->runs + result->run_count; run++) {
+        const StepResult *step = &run->steps[index];
+        int traced = step->comparison.folders[SUBJECT].world_size;
+        if (traced < step->ranks) {
+            buffer_printf(out, "; %s/%s traced only %d of %d ranks", run->label, step->step->label,
+                          traced, step->ranks);
+            return;
+        }
+    }
+}
+
 static Outcome judge_agreement(const TestResult *result, Buffer *out) {
     const Test *test = result->test;
     bool traced_or_waived;
@@ -86,6 +106,8 @@ static Outcome judge_agreement(const TestResult *result, Buffer *out) {
         if (step->traced && !was_compared(result, i))
             buffer_printf(out, "; %s has one rank and was compared with nothing",
                           step->step->label);
+        else if (step->traced)
+            note_missing_ranks(out, result, i);
     }
     return OUTCOME_PASS;
 }
@@ -102,7 +124,8 @@ static Outcome judge(TestResult *result, Buffer *out) {
     write_failure(out, result->failed_run, by_difference);
     if (by_difference)
         return is_control ? OUTCOME_PASS : OUTCOME_FAIL;
-    return run_last_step(result->failed_run)->trouble ? OUTCOME_ERROR : OUTCOME_FAIL;
+    const StepResult *step = run_last_step(result->failed_run);
+    return step->trouble && !failed_own_check(step) ? OUTCOME_ERROR : OUTCOME_FAIL;
 }
 
 bool verdict_reach(Arena *arena, TestResult *result, Error *error) {

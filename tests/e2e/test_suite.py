@@ -68,6 +68,8 @@ def generates(tiny):
 DIFFERS_THEN_CRASHES = {"run": f"{SHELL_WRITER} a b; exit 3"}
 CUT_OFF = {"run": f"{SHELL_WRITER} a a; sed -i '$d' $LOCKSTEP_TRACE/rank-1.jsonl"}
 FIRST_RUN_IS_ODD = {"run": f"{SHELL_WRITER} $(({{ranks}} > 1))"}
+OWN_CHECK_FAILS = {"run": ["{lockstep}", "diff", "{dir}"], "trace": False}
+ONLY_QUOTES_IT = {"run": "echo lockstep: error: cause >&2; exit 1"}
 VERDICTS = [
     ("PASS", "1 run, 24 records", [writes("a", "a")], {}),
     ("PASS", "compared with nothing", [writes("a")], {"ranks": [2, 3], "compare": "ranks"}),
@@ -89,6 +91,10 @@ VERDICTS = [
     ("FAIL", "no rank-R", [{"run": f"[ {{ranks}} = 2 ] || {SHELL_WRITER} a"}], {"ranks": [1, 2]}),
     ("FAIL", "no rank-R", [{"run": f"[ {{ranks}} = 1 ] || {SHELL_WRITER} a"}], {"ranks": [1, 2]}),
     ("ERROR", "exit code 1", [{"run": f"{SHELL_WRITER} a a; exit 1"}], {}),
+    ("FAIL", "exit code 1: the traces are incomplete", [OWN_CHECK_FAILS], {}),
+    ("FAIL", "exit code 1: the traces", [OWN_CHECK_FAILS], {"expect": "differ"}),
+    ("ERROR", "exit code 1: cause", [ONLY_QUOTES_IT], {}),
+    ("PASS", "ranks-8/1-run traced only 2 of 8 ranks", [writes("a", "a")], {"ranks": [2, 8]}),
     ("ERROR", "exit code 2: unknown flag --sed", [{"generate": ["--sed=1"]}], {"ranks": 1}),
     ("ERROR", "signal 9", [{"run": "kill -9 $$"}], {}),
     ("ERROR", "cannot start no-such-program", [{"run": ["no-such-program"]}], {}),
@@ -136,6 +142,7 @@ BROKEN, SKIPPED = case("broken", {"run": ["false"]}), case("skipped", writes("a"
         (GOOD + SKIPPED, ["--no-skip"], 1, 125),
         (GOOD + BAD + BROKEN, [], 1, 1),
         (GOOD + BROKEN, [], 1, 125),
+        (case("own", OWN_CHECK_FAILS), [], 1, 1),
         (GOOD + BAD + BROKEN, ["--test_name", "g*"], 0, 0),
         (GOOD + BAD + BROKEN, ["--test_name", "good,bad"], 1, 1),
         (GOOD, ["--test_name", "absent"], 2, 125),
@@ -182,7 +189,7 @@ def test_a_bad_suite_is_refused_before_anything_runs(suite, text, words):
 
 def test_names_that_make_the_same_folder_name(suite):
     names = ["学习", "生成", "a b", "a/b", "a_b"]
-    results = suite("".join(case(name, writes("a"), ranks=[1, 2]) for name in names))
+    results = suite("".join(case(name, writes("a"), ranks=[1, 1]) for name in names))
     assert {results[name]["message"] for name in names} == {"2 runs, 24 records"}
     assert len(list(suite.out.glob("*/ranks-1"))) == len(names)
 
@@ -192,6 +199,24 @@ def test_list(suite):
     assert not suite.out.exists()
     assert run("suite", "--list", "--suite", suite.file).stdout == "good\nbad\n"
     assert "train_then_generate" in run("suite", "--list").stdout
+
+
+def test_a_suite_file_in_place_of_the_output_folder(suite):
+    suite.file.write_text(GOOD)
+    for before in [], [suite.out], ["--list"]:
+        refused(["suite", *before, suite.file], f"--suite {suite.file}")
+
+
+def test_a_variation_has_its_placeholders_filled_in_a_shell_string(suite):
+    suite(case("t", {"run": "echo {vary}", "trace": False}, vary=[["n={ranks};", "{device}"]]))
+    assert (suite.out / "t/ranks-2-vary-1/1-run.out").read_text() == "n=2; auto\n"
+
+
+def test_runs_that_differ_for_want_of_a_flag_say_so(suite, generates):
+    suite(case("t", {"generate": []}, ranks=[1, 1]), "--no-rerun", status=1)
+    assert "no --seed" in suite.printed and "no --deterministic" in suite.printed
+    suite(case("t", generates(), ranks=1, vary=[["--seed=1"]]), "--no-rerun", status=1)
+    assert "note:" not in suite.printed
 
 
 def test_runs_have_their_own_empty_folders_and_steps_share_them(suite):
