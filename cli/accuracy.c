@@ -152,14 +152,17 @@ static bool make_batch(Accuracy *accuracy, Batch *batch, Error *error) {
 }
 
 static bool choose_named(const char *only, ModelCheck *check, Error *error) {
-    for (const char *rest = only; *rest; rest += strspn(rest, ", ")) {
-        Nearest nearest = {.wanted = {rest, strcspn(rest, ", ")}};
+    Text name;
+    if (!text_next_item(&only, &name))
+        return BAD_INPUT(error, "--only names no candidate");
+    do {
+        Nearest nearest = {.wanted = name};
         const Candidate *candidate = candidates;
-        for (; candidate->name && !text_is(nearest.wanted, candidate->name); candidate++)
+        for (; candidate->name && !text_is(name, candidate->name); candidate++)
             nearest_offer(&nearest, candidate->name);
         if (!candidate->name)
             return BAD_INPUT(error, "--only: there is no candidate '%.*s'; the nearest is %s",
-                             (int)nearest.wanted.size, rest, nearest.best);
+                             (int)name.size, name.data, nearest.best);
         const char *obstacle = candidate_obstacle(candidate, check->runtime);
         if (obstacle)
             return BAD_INPUT(error, "--only: %s %s", candidate->name, obstacle);
@@ -168,9 +171,8 @@ static bool choose_named(const char *only, ModelCheck *check, Error *error) {
             place++;
         check->chosen[place] = candidate;
         check->chosen_count = MAX(check->chosen_count, place + 1);
-        rest += nearest.wanted.size;
-    }
-    return *only || BAD_INPUT(error, "--only names no candidate");
+    } while (text_next_item(&only, &name));
+    return true;
 }
 
 static bool choose_candidates(Accuracy *accuracy, ModelCheck *check, Error *error) {
@@ -256,22 +258,37 @@ static bool conclude(const Accuracy *accuracy, Error *error) {
     return true;
 }
 
+static bool correct_runtime_help(Arena *arena, OptionGroup *group, Error *error) {
+    Option *option = copy_options(arena, group, error);
+    TRY(option);
+    for (; option->name; option++) {
+        Text name = text_of(option->name);
+        if (text_is(name, "seed"))
+            option->help = "0 to 2^64-1";
+        if (text_is(name, "deterministic") || text_is(name, "arithmetic") ||
+            text_is(name, "autotune"))
+            option->help = "changes nothing: each candidate sets its own mode";
+    }
+    return true;
+}
+
 static bool run_accuracy(Invocation *invocation, Error *error) {
     World *world = invocation->world;
     Accuracy accuracy = {invocation, {.rule.tolerance = -1}, inference_defaults()};
     AccuracyOptions *options = &accuracy.options;
     Inference *inference = &accuracy.inference;
-    RuntimeOptions *runtime = &inference->runtime_options;
+    OptionGroup runtime = {"Ranks and arithmetic", runtime_option_table,
+                           &inference->runtime_options};
+    inference->runtime_options.determinism.seed = (OptionalSeed){true, DEFAULT_SEED};
+    TRY(correct_runtime_help(invocation->arena, &runtime, error));
     const OptionGroup groups[] = {{"Model", model_option_table, &inference->model_options},
                                   {"Runs", run_option_table, options},
                                   {"Prompts", prompt_option_table, &inference->prompts},
                                   {"Your own tensors", file_option_table, options},
                                   {"Rule and report", report_option_table, options},
-                                  {"Ranks and arithmetic", runtime_option_table, runtime},
+                                  runtime,
                                   {0}};
     TRY(parse_arguments(invocation, groups, NULL, error));
-    if (!runtime->determinism.seed.given)
-        runtime->determinism.seed = (OptionalSeed){true, DEFAULT_SEED};
     accuracy.report.rule = options->rule;
     if (options->rule.tolerance < 0)
         accuracy.report.rule.tolerance = USUAL_TOLERANCE;

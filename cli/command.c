@@ -21,8 +21,8 @@ static bool print_help(Invocation *invocation, const OptionGroup *groups, Error 
     const Command *command = invocation->command;
     Buffer *help = buffer_new(invocation->arena, error);
     TRY(help);
-    buffer_printf(help, "%s.\n\nUsage: lockstep %s %s\n", command->summary, command->name,
-                  command->usage);
+    buffer_printf(help, "%s.\n\nUsage: lockstep %s%s%s\n", command->summary, command->name,
+                  *command->usage ? " " : "", command->usage);
     options_write_help(help, groups);
     buffer_printf(help, "\nExamples:\n%s", command->examples);
     return print_result(invocation, buffer_text(help), error);
@@ -51,6 +51,16 @@ bool parse_arguments(Invocation *invocation, const OptionGroup *groups, OptionLi
                         options_parse(invocation->arena, groups, invocation->argument_count,
                                       invocation->arguments, operands, error),
                         error);
+}
+
+Option *copy_options(Arena *arena, OptionGroup *group, Error *error) {
+    size_t count = 0;
+    while (group->options[count].name)
+        count++;
+    Option *copy = arena_alloc(arena, count + 1, sizeof *copy, error);
+    if (copy)
+        group->options = memcpy(copy, group->options, count * sizeof *copy);
+    return copy;
 }
 
 // mpirun gives its ranks a terminal even when its own output goes to a file.

@@ -33,6 +33,9 @@ extern const Command suite_command, diff_command, accuracy_command, bench_comman
 bool parse_arguments(Invocation *invocation, const OptionGroup *groups, OptionList *operands,
                      Error *error);
 
+// Gives a group its own copy of its table, for a command to change; NULL with the error set.
+Option *copy_options(Arena *arena, OptionGroup *group, Error *error);
+
 #define COLOUR_RED "\033[1;31m"
 #define COLOUR_GREEN "\033[32m"
 #define COLOUR_YELLOW "\033[33m"

@@ -18,8 +18,19 @@ static const Command *const commands[] = {
 
 static char *help_flag[] = {"--help"};
 
+// Messages quote input files, which must not be able to steer the terminal.
+static void write_message(Buffer *out, const char *message) {
+    for (Text rest = text_of(message); rest.size > 0;) {
+        escape_line(out, text_take_line(&rest));
+        buffer_printf(out, "%s", rest.size > 0 ? "\n" : "");
+    }
+}
+
 static void print_notice(void *invocation, const char *message) {
-    print_remark(invocation, "lockstep: %s", message);
+    Buffer line = {0};
+    write_message(&line, message);
+    print_remark(invocation, "lockstep: %s", buffer_text(&line).data);
+    buffer_free(&line);
 }
 
 static bool print_overview(Invocation *invocation, Error *error) {
@@ -49,8 +60,9 @@ static bool offer_commands(Invocation *invocation, const char *typed, Error *err
 }
 
 static bool find_command(Invocation *invocation, const char *name, Error *error) {
-    if (!name)
-        return BAD_INPUT(error, "no command given; `lockstep --help` lists them");
+    if (!name || *name == '-')
+        return BAD_INPUT(error, "no command given%s%s; `lockstep --help` lists them",
+                         name ? " before " : "", name ? name : "");
     Nearest nearest = {.wanted = text_of(name)};
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         if (strcmp(name, commands[i]->name) == 0)
@@ -92,17 +104,13 @@ static bool run(Invocation *invocation, int argc, char **argv, Error *error) {
            (invocation->command->run(invocation, error) || invocation->showed_help);
 }
 
-// Messages quote input files, which must not be able to steer the terminal.
 static void print_error(const World *world, const Error *error) {
     if (error->shared && world->rank != 0)
         return;
     Buffer line = {0};
     write_coloured(&line, STDERR_FILENO, COLOUR_RED, text_of("error:"));
     buffer_printf(&line, " ");
-    for (Text rest = text_of(error->message); rest.size > 0;) {
-        escape_line(&line, text_take_line(&rest));
-        buffer_printf(&line, "%s", rest.size > 0 ? "\n" : "");
-    }
+    write_message(&line, error->message);
     if (!error->shared && world->size > 1)
         buffer_printf(&line, " (reported by rank %d)", world->rank);
     fprintf(stderr, "lockstep: %s\n",

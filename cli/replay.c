@@ -14,15 +14,12 @@ static bool result_decides(const Option *option) {
 
 // Replaces a group's table with the flags that remain the user's to choose.
 static bool drop_decided_flags(Arena *arena, OptionGroup *group, Error *error) {
-    size_t count = 0, kept = 0;
-    while (group->options[count].name)
-        count++;
-    Option *options;
-    TRY(ALLOC(arena, options, count + 1, error));
-    for (size_t i = 0; i < count; i++)
-        if (!result_decides(&group->options[i]))
-            options[kept++] = group->options[i];
-    group->options = options;
+    Option *kept = copy_options(arena, group, error);
+    TRY(kept);
+    for (const Option *option = kept; option->name; option++)
+        if (!result_decides(option))
+            *kept++ = *option;
+    *kept = (Option){0};
     return true;
 }
 

@@ -40,6 +40,21 @@ def test_every_command_has_examples_whose_flags_it_takes(helps):
             assert {w.replace("_", "-") for w in words if w.startswith("--")} <= known, example
 
 
+def test_help_gives_a_commands_own_default(helps):
+    assert re.search(r"--seed N .*\(default 42\)", helps["accuracy"])
+    assert re.search("--seed N .*drawn", helps["generate"])
+
+
+def test_a_flag_is_not_taken_for_a_command():
+    assert "no command given before --seed" in run("--seed", 42, status=2).stderr
+
+
+def test_a_notice_cannot_steer_the_terminal(tmp_path):
+    config = tmp_path / "job.toml"
+    config.write_text('[model]\ntokenizer_path = "/absent\\u001b[2J"\n')
+    assert "(/absent\\x1b[2J) is not here" in run("tokenize", "--config", config).stderr
+
+
 def test_completion_offers_what_help_lists(helps):
     assert complete("lockstep ").split() == list(helps)
     for name, text in helps.items():
