@@ -49,18 +49,22 @@ bool bpe_merge_by_rank(Bpe *bpe, Error *error) {
     return true;
 }
 
+static bool read_id(const Value *token, int *id, Error *error) {
+    return value_to_int(token, "its id", 0, TOKEN_ID_LIMIT - 1, id, error) ||
+           IN_CONTEXT(error, "token \"%.*s\"", SHOWN(token->key));
+}
+
 static bool read_vocabulary(Arena *arena, const Value *vocab, Bpe *bpe, Error *error) {
     TRY(value_expect(vocab, "vocab", VALUE_TABLE, error));
-    int32_t size = 0;
+    int id, size = 0;
     for (size_t i = 0; i < vocab->count; i++) {
-        int id;
-        if (!value_to_int(&vocab->items[i], "its id", 0, TOKEN_ID_LIMIT - 1, &id, error))
-            return IN_CONTEXT(error, "token \"%.*s\"", SHOWN(vocab->items[i].key));
+        TRY(read_id(&vocab->items[i], &id, error));
         size = MAX(size, id + 1);
     }
     TRY(bpe_create(arena, vocab->count, size, bpe, error));
     for (size_t i = 0; i < vocab->count; i++)
-        TRY(bpe_add_token(bpe, vocab->items[i].key, (int32_t)vocab->items[i].magnitude, error));
+        TRY(read_id(&vocab->items[i], &id, error) &&
+            bpe_add_token(bpe, vocab->items[i].key, id, error));
     return true;
 }
 

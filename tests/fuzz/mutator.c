@@ -12,8 +12,8 @@ size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t capacity, uns
 static const char *const awkward_values[] = {
     "0", "1", "-1", "3", "4096", "65536", "1073741823", "2147483647", "-2147483648", "4294967296",
     "9223372036854775807", "18446744073709551615", "0.5", "-0.0", "1e-320", "1e39", "1e308",
-    "true", "false", "null", "nan", "[]", "{}", "[[]]", "[0]", "[\"\"]", "[null]",
-    "\"\"", "\" \"", "\"..\"", "\"\\u0000\"", "\"\\u001b\"", "\"\\u00e9\""};
+    "2.0", "2097153.0", "true", "false", "null", "nan", "[]", "{}", "[[]]", "[0]", "[\"\"]",
+    "[null]", "\"\"", "\" \"", "\"..\"", "\"\\u0000\"", "\"\\u001b\"", "\"\\u00e9\""};
 // clang-format on
 
 // The size of the string, number, word or flat list at the start of `text`.

@@ -85,6 +85,12 @@ static void unknown_characters_vanish_or_fuse(void **state) {
                    IDS(0, 4, 1));
 }
 
+static void an_id_may_have_a_point(void **state) {
+    (void)state;
+    Text json = json_with("", "'merges': [], 'vocab': {'a': 3, 'b': 2.0}");
+    assert_encodes(opened(json), "ab", IDS(3, 2));
+}
+
 static const char with_bos[] =
     "'added_tokens': [{'id': 6, 'content': '<s>', 'special': true}, "
     "{'id': 7, 'content': '<s>b', 'normalized': false}], "
@@ -287,6 +293,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(merges_go_by_rank_then_position),
         cmocka_unit_test(unknown_characters_vanish_or_fuse),
+        cmocka_unit_test(an_id_may_have_a_point),
         cmocka_unit_test(bos_comes_once),
         cmocka_unit_test(the_builtin_tokenizer_has_its_shape),
         cmocka_unit_test(a_split_character_is_held_back),
