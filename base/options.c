@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-bool seed_parse(const char *label, const char *text, uint64_t *seed, Error *error) {
+static bool seed_parse(const char *label, const char *text, uint64_t *seed, Error *error) {
     errno = 0;
     *seed = strtoull(text, NULL, 10);
     if (!*text || text[strspn(text, "0123456789")] || errno)
@@ -191,13 +191,21 @@ static bool parse_flag(Arena *arena, const OptionGroup *groups, int count, char 
     return apply(arena, match, label, text ? text : arguments[++*index], error);
 }
 
+// Few digits where those are exact, so that an error quotes 1.1 as 1.1.
+static void write_real(Buffer *out, double number) {
+    char digits[32];
+    snprintf(digits, sizeof digits, "%.15g", number);
+    bool suffices = strtod(digits, NULL) == number && number < 1e15; // a seed takes no exponent
+    buffer_printf(out, "%.*g", suffices ? 15 : 17, number);
+}
+
 static void write_value(Buffer *out, const Value *value) {
     if (value->kind == VALUE_BOOL)
         buffer_printf(out, value->flag ? "true" : "false");
     if (value->kind == VALUE_INTEGER)
         buffer_printf(out, "%s%" PRIu64, value->negative ? "-" : "", value->magnitude);
     if (value->kind == VALUE_REAL)
-        buffer_printf(out, "%.17g", value->real);
+        write_real(out, value->real);
     if (value->kind == VALUE_STRING)
         buffer_append(out, value->text.data, value->text.size);
     for (size_t i = 0; i < value->count; i++) {

@@ -73,6 +73,5 @@ void options_write_help(Buffer *out, const OptionGroup *groups);
 bool choice_parse(const char *label, const char *const *choices, const char *text, int *index,
                   Error *error);
 
-// Reads 0 to 2^64-1, from decimal digits alone or from a JSON or TOML value.
-bool seed_parse(const char *label, const char *text, uint64_t *seed, Error *error);
+// Reads 0 to 2^64-1, from a number or a string of decimal digits.
 bool seed_from_value(const char *label, const Value *value, uint64_t *seed, Error *error);

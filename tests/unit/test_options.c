@@ -89,6 +89,19 @@ static void bad_lines_are_refused(void **state) {
         assert_refused(parse(s, cases[i][0], NULL), s->error, cases[i][1]);
 }
 
+static bool apply_toml(Scratch *s, const char *text) {
+    const Value *root;
+    return toml_parse(&s->arena, text_of(text), &root, &s->error) &&
+           options_apply_tree(&s->arena, groups, root, &s->error);
+}
+
+static void a_number_in_a_file_keeps_its_digits(void **state) {
+    Scratch *s = *state;
+    assert_ok(apply_toml(s, "share = 0.30000000000000004"), s->error);
+    assert_true(settings.share == 0.30000000000000004);
+    assert_refused(apply_toml(s, "share = 1.1"), s->error, "not '1.1'");
+}
+
 static void help_shows_choices_and_defaults_in_range(void **state) {
     Scratch *s = *state;
     Buffer *help = buffer_new(&s->arena, &s->error);
@@ -106,6 +119,7 @@ int main(void) {
         scratch_test(the_last_use_wins),
         scratch_test(lists_and_operands_keep_their_order),
         scratch_test(bad_lines_are_refused),
+        scratch_test(a_number_in_a_file_keeps_its_digits),
         scratch_test(help_shows_choices_and_defaults_in_range),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
