@@ -19,14 +19,24 @@ bool json_read_object(Arena *arena, const char *path, const Value **root, Error 
            IN_CONTEXT(error, "%s", path);
 }
 
-const Value *value_find(const Value *table, const char *key) {
+// The last of equal keys wins, as in Python.
+static const Value *find_member(const Value *table, const char *key) {
     if (!table || table->kind != VALUE_TABLE)
         return NULL;
-    // The last of equal keys wins, as in Python.
     for (size_t i = table->count; i-- > 0;)
         if (text_is(table->items[i].key, key))
-            return table->items[i].kind == VALUE_NULL ? NULL : &table->items[i];
+            return &table->items[i];
     return NULL;
+}
+
+const Value *value_find(const Value *table, const char *key) {
+    const Value *member = find_member(table, key);
+    return member && member->kind != VALUE_NULL ? member : NULL;
+}
+
+bool field_is_null(const Value *table, const char *key) {
+    const Value *member = find_member(table, key);
+    return member && member->kind == VALUE_NULL;
 }
 
 bool value_expect(const Value *value, const char *name, ValueKind kind, Error *error) {

@@ -26,7 +26,7 @@ typedef struct Value {
         Text text; // a NUL follows it
         struct Value *items;
     };
-    size_t count; // of `items`, in the file's order; 0 for other kinds
+    size_t count; // of `items`, which TOML sorts by key; 0 for other kinds
 } Value;
 
 // Both skip a byte-order mark. The tree does not refer to `text`.
@@ -41,6 +41,9 @@ bool json_read_object(Arena *arena, const char *path, const Value **root, Error 
 
 // The member named `key`; NULL if it is absent or null, or if `table` is NULL or no table.
 const Value *value_find(const Value *table, const char *key);
+
+// For a key whose null means something other than its absence.
+bool field_is_null(const Value *table, const char *key);
 
 // Each of these checks a value, calling it `name` in the error.
 bool value_expect(const Value *value, const char *name, ValueKind kind, Error *error);

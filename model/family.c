@@ -19,14 +19,6 @@ static const struct {
 
 static const char *const layer_types[] = {"full_attention", "sliding_attention"};
 
-// For some keys, null means something else than silence.
-static bool is_null(const Value *table, const char *key) {
-    for (size_t i = 0; i < table->count; i++)
-        if (text_is(table->items[i].key, key))
-            return table->items[i].kind == VALUE_NULL;
-    return false;
-}
-
 static bool read_kind(const Value *root, FamilyKind *kind, Error *error) {
     const Value *type = value_find(root, "model_type");
     TRY(value_expect(type, "model_type", VALUE_STRING, error));
@@ -84,7 +76,8 @@ bool family_from_config(const Value *root, Family *family, Error *error) {
 
 void family_default_heads(const Family *family, const Value *root, ModelShape *shape) {
     int kv_heads = families[family->kind].kv_heads, head_size = families[family->kind].head_size;
-    shape->kv_heads = kv_heads && !is_null(root, "num_key_value_heads") ? kv_heads : shape->heads;
+    shape->kv_heads =
+        kv_heads && !field_is_null(root, "num_key_value_heads") ? kv_heads : shape->heads;
     shape->head_size = head_size ? head_size : shape->hidden / shape->heads;
 }
 
@@ -113,7 +106,7 @@ bool family_read_windows(const Value *root, int layers, Family *family, Error *e
     const Value *types = NULL;
     TRY(field_of_kind(root, "layer_types", VALUE_LIST, &types, error) &&
         (!is_qwen || field_bool(root, "use_sliding_window", &used, error)));
-    if (used && !is_null(root, "sliding_window")) {
+    if (used && !field_is_null(root, "sliding_window")) {
         window = USUAL_WINDOW;
         TRY(field_int(root, "sliding_window", 1, INT_MAX / 2, &window, error) &&
             (!is_qwen || field_int(root, "max_window_layers", 0, INT_MAX, &first, error)));

@@ -70,6 +70,14 @@ def test_a_window_hides_exactly_the_tokens_before_it(tmp_path):
     assert [a == b for a, b in zip(first, second, strict=True)] == [False] * 5 + [True] * 2
 
 
+def test_the_last_of_two_equal_keys_counts_also_after_a_null(tmp_path):
+    model = write_model(tmp_path, model_type="mistral", sliding_window=5)
+    flags = [*EXACT, "--model", model, ids(random_tokens(9))]
+    once, config = score(*flags)["responses"], model / "config.json"
+    config.write_text('{"sliding_window": null, ' + config.read_text()[1:])
+    assert score(*flags)["responses"] == once
+
+
 def test_yarn_lengthens_the_context(tmp_path):
     yarn = {"type": "yarn", "factor": 2.0, "original_max_position_embeddings": 16}
     model = write_model(tmp_path, max_position_embeddings=16, rope_scaling=yarn)
