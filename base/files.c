@@ -40,6 +40,11 @@ char *path_join(Arena *arena, const char *folder, const char *name, Error *error
                         name);
 }
 
+char *path_beside(Arena *arena, const char *path, const char *name, Error *error) {
+    const char *slash = strrchr(path, '/');
+    return arena_printf(arena, error, "%.*s%s", slash ? (int)(slash - path) + 1 : 0, path, name);
+}
+
 char *path_unused(Arena *arena, const char *path, const char *label, Error *error) {
     for (int number = 1;; number++) {
         char *candidate = arena_printf(arena, error, "%s.%s-%d", path, label, number);
@@ -188,10 +193,7 @@ static void discard_draft(void *resource) {
 
 // A file with no name vanishes even if the process is killed. Not every file system has them, and
 // naming one later takes /proc.
-static int open_unnamed_beside(const char *path) {
-    char folder[PATH_MAX];
-    const char *slash = strrchr(path, '/');
-    snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash - path) + 1 : 0, path);
+static int open_unnamed(const char *folder) {
     return path_is_folder("/proc/self/fd") ? open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666)
                                            : -1;
 }
@@ -221,7 +223,8 @@ bool draft_open(Arena *arena, const char *path, Draft **out, Error *error) {
         path = target;
     }
     Draft *draft;
-    TRY(ALLOC(arena, draft, 1, error));
+    const char *folder = path_beside(arena, path, ".", error);
+    TRY(folder && ALLOC(arena, draft, 1, error));
     TRY(draft->file.path = arena_printf(arena, error, "%s", path));
     TRY(draft->temporary_path = arena_printf(arena, error, "%s.%d.part", path, (int)getpid()));
     // Creating the name finds a bad one before the work, and serves where a draft must have one.
@@ -230,7 +233,7 @@ bool draft_open(Arena *arena, const char *path, Draft **out, Error *error) {
     if (draft->file.descriptor < 0)
         return BAD_INPUT(error, "cannot write %s: %s", path, strerror(errno));
     draft->has_name = true;
-    int unnamed = open_unnamed_beside(path);
+    int unnamed = open_unnamed(folder);
     if (unnamed >= 0) {
         discard_draft(draft);
         draft->file.descriptor = unnamed;

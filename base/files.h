@@ -1,4 +1,4 @@
-// Files and folders. Every error names the path.
+// Files and folders. A function that is given a path names it in its errors.
 #pragma once
 
 #include "base/text.h"
@@ -14,6 +14,9 @@ bool path_is_plain_name(Text name);
 // "folder/name", or NULL with the error set.
 char *path_join(Arena *arena, const char *folder, const char *name, Error *error);
 
+// The same for `name` in the folder that holds `path`.
+char *path_beside(Arena *arena, const char *path, const char *name, Error *error);
+
 // The first of PATH.LABEL-1, PATH.LABEL-2 and so on that does not exist, or NULL with the error
 // set.
 char *path_unused(Arena *arena, const char *path, const char *label, Error *error);
@@ -27,6 +30,9 @@ bool file_read(Arena *arena, const char *path, Text *contents, Error *error);
 // The same for a text file: drops a byte-order mark, converts UTF-16 to UTF-8, and ends lines with
 // line feeds.
 bool file_read_text(Arena *arena, const char *path, Text *contents, Error *error);
+
+// Fails on the start of what Git LFS leaves in place of a file that it has not fetched.
+bool refuse_lfs_pointer(Text start, Error *error);
 
 typedef struct {
     const char *path;

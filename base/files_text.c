@@ -55,10 +55,14 @@ static void convert_line_ends(Text *text) {
     bytes[text->size = size] = '\0';
 }
 
+bool refuse_lfs_pointer(Text start, Error *error) {
+    return !text_starts_with(start, "version https://git-lfs") ||
+           BAD_INPUT(error, "a Git LFS pointer stands in for the file; run `git lfs pull`");
+}
+
 // These would pass for text, and be trained on or continued.
 static bool refuse_impostors(Text start, Error *error) {
-    if (text_starts_with(start, "version https://git-lfs"))
-        return BAD_INPUT(error, "a Git LFS pointer stands in for the file; run `git lfs pull`");
+    TRY(refuse_lfs_pointer(start, error));
     if (memchr(start.data, '\0', MIN(start.size, (size_t)2)))
         return BAD_INPUT(
             error, "it is binary, UTF-32, or UTF-16 without a byte-order mark; save it as UTF-8");
@@ -76,9 +80,9 @@ static bool check_utf8(const char *path, Text text, Error *error) {
 
 bool file_read_text(Arena *arena, const char *path, Text *contents, Error *error) {
     TRY(file_read(arena, path, contents, error));
-    if (text_starts_with(*contents, "\xef\xbb\xbf"))
-        *contents = (Text){contents->data + 3, contents->size - 3};
-    else if (is_utf16(*contents) && !convert_utf16(arena, contents, error))
+    if (!is_utf16(*contents))
+        *contents = text_without_byte_order_mark(*contents);
+    else if (!convert_utf16(arena, contents, error))
         return IN_CONTEXT(error, "%s", path);
     convert_line_ends(contents);
     return (refuse_impostors(*contents, error) || IN_CONTEXT(error, "%s", path)) &&

@@ -59,8 +59,7 @@ void convert(ValueBuilder &builder, simdjson::dom::element element, Value &value
 } // namespace
 
 bool json_parse(Arena *arena, Text text, const Value **root, Error *error) try {
-    if (text_starts_with(text, "\xef\xbb\xbf"))
-        text = {text.data + 3, text.size - 3};
+    text = text_without_byte_order_mark(text);
     simdjson::dom::parser parser;
     simdjson::dom::element element;
     simdjson::error_code code = parser.parse(text.data, text.size).get(element);

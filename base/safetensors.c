@@ -94,8 +94,7 @@ static bool read_header_size(const File *file, uint64_t *size, Error *error) {
     char start[32] = "";
     TRY(file_read_at(file, 0, start, MIN(file->size, sizeof start - 1), error));
     memcpy(size, start, sizeof *size);
-    if (text_starts_with(text_of(start), "version https://git-lfs"))
-        return BAD_INPUT(error, "a Git LFS pointer stands in for the weights; run `git lfs pull`");
+    TRY(refuse_lfs_pointer(text_of(start), error));
     if (file->size < 10 || *size > LARGEST_HEADER || start[8] != '{')
         return BAD_INPUT(error, "not a safetensors file");
     if (*size > file->size - 8)

@@ -28,6 +28,20 @@ static inline bool text_starts_with(Text text, const char *prefix) {
     return text.size >= size && memcmp(text.data, prefix, size) == 0;
 }
 
+static inline Text text_slice(Text text, size_t begin, size_t end) {
+    Text slice = {text.data + begin, end - begin};
+    return slice;
+}
+
+static inline bool text_ends_with(Text text, const char *suffix) {
+    size_t size = strlen(suffix);
+    return text.size >= size && text_is(text_slice(text, text.size - size, text.size), suffix);
+}
+
+static inline Text text_without_byte_order_mark(Text text) {
+    return text_slice(text, text_starts_with(text, "\xef\xbb\xbf") ? 3 : 0, text.size);
+}
+
 // Removes the first line from `text` and returns it without its line feed.
 Text text_take_line(Text *text);
 

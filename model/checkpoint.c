@@ -8,11 +8,6 @@
 
 #define PIECE_BYTES ((size_t)1 << 18) // part of the digest's definition
 
-static bool ends_with(const char *name, const char *ending) {
-    size_t size = strlen(name), ending_size = strlen(ending);
-    return size >= ending_size && strcmp(name + size - ending_size, ending) == 0;
-}
-
 static bool refuse_by_ending(const char *path, const char *name, Error *error) {
     static const struct {
         const char *ending, *kind, *remedy;
@@ -25,7 +20,7 @@ static bool refuse_by_ending(const char *path, const char *name, Error *error) {
         {".pt", "a PyTorch .pt file", "convert it to a Hugging Face folder of safetensors"},
     };
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (ends_with(name, kinds[i].ending))
+        if (text_ends_with(text_of(name), kinds[i].ending))
             return BAD_INPUT(error, "%s %s %s, which lockstep does not read; %s", path,
                              path == name ? "is" : "holds", kinds[i].kind, kinds[i].remedy);
     return true;
@@ -148,7 +143,8 @@ bool checkpoint_match(Arena *arena, TensorSet set, ModelConfig *config, Checkpoi
         used[tensor - set.tensors] = true;
     }
     for (size_t i = 0; i < set.count; i++)
-        if (!used[i] && &set.tensors[i] != head && !ends_with(set.tensors[i].name, ".inv_freq"))
+        if (!used[i] && &set.tensors[i] != head &&
+            !text_ends_with(text_of(set.tensors[i].name), ".inv_freq"))
             return BAD_INPUT(error, "the tensor %s has no place in the model of config.json",
                              set.tensors[i].name);
     return true;

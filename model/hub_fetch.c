@@ -2,9 +2,9 @@
 
 #include "base/digest.h"
 #include "base/files.h"
-#include "base/numbers.h"
 #include "model/config.h"
 #include "model/hub_blob.h"
+#include "tokenizer/tokenizer.h"
 
 #include <fcntl.h>
 
@@ -22,7 +22,7 @@ typedef struct {
 } Fetch;
 
 static bool create_parent(Arena *arena, const char *path, Error *error) {
-    const char *parent = arena_printf(arena, error, "%.*s", (int)(strrchr(path, '/') - path), path);
+    const char *parent = path_beside(arena, path, "", error);
     return parent && folder_create(parent, error);
 }
 
@@ -82,12 +82,11 @@ static bool read_json(Fetch *fetch, const char *name, const Value **root, Error 
 }
 
 static bool fetch_tokenizer(Fetch *fetch, Error *error) {
-    static const char *const companions[] = {"tokenizer_config.json", "special_tokens_map.json",
-                                             "chat_template.jinja"};
+    const char *const *names = tokenizer_file_names;
     bool found;
-    TRY(want_either(fetch, "tokenizer.json", "tokenizer.model", &found, error));
-    for (size_t i = 0; found && i < COUNT_OF(companions); i++)
-        TRY(want(fetch, companions[i], error));
+    TRY(want_either(fetch, names[TOKENIZER_JSON], names[TOKENIZER_MODEL], &found, error));
+    for (int file = TOKENIZER_CONFIG; found && file < TOKENIZER_FILE_COUNT; file++)
+        TRY(want(fetch, names[file], error));
     return found || fetch->parts == HUB_MODEL ||
            lacks(fetch, "tokenizer.json or tokenizer.model", error);
 }

@@ -1,15 +1,13 @@
 // The files of a tokenizer, as a checkpoint carries them.
 #pragma once
 
-#include "base/text.h"
-
-#include <stdint.h>
+#include "tokenizer/tokenizer.h"
 
 typedef struct {
     struct {
         const char *name;
         Text contents;
-    } files[8];
+    } files[TOKENIZER_FILE_COUNT];
     int count;
     uint64_t digest; // of the file that defines the tokenizer, which is the first
 } TokenizerFiles;

@@ -1,7 +1,5 @@
 #include "tokenizer/protobuf.h"
 
-#include "tokenizer/utf8.h"
-
 enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
 
 static uint64_t read_varint(Text message, size_t *offset) {

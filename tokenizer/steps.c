@@ -25,7 +25,7 @@ void append_replaced(Text text, Text from, Text to, Buffer *out) {
 static bool prepends(const Step *step, Text text, bool opening) {
     if (step->prepend == PREPEND_NEVER || (step->prepend == PREPEND_IF_OPENING && !opening))
         return false;
-    return step->prepend == PREPEND_ALWAYS || !text_has_prefix(text, step->to);
+    return step->prepend == PREPEND_ALWAYS || !text_equal(utf8_at(text, 0), step->to);
 }
 
 static bool rewrite(void *context, Text text, bool opening, Error *error) {

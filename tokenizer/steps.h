@@ -18,7 +18,7 @@ typedef enum {
 
 typedef struct {
     StepKind kind;
-    Text from, to; // STEP_PREPEND adds `to`
+    Text from, to; // STEP_PREPEND adds `to`: one character, unless it does so always
     Prepend prepend;
     const Pattern *pattern;
     SplitBehavior behavior;

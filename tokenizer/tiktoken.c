@@ -5,7 +5,6 @@
 #include "base/numbers.h"
 #include "tokenizer/bpe.h"
 #include "tokenizer/steps.h"
-#include "tokenizer/utf8.h"
 
 #include <ctype.h>
 
@@ -78,12 +77,8 @@ static Text next_line(Text *rest, int *number) {
     return text_of("");
 }
 
-static Text without_byte_order_mark(Text text) {
-    return text_slice(text, text_starts_with(text, "\xef\xbb\xbf") ? 3 : 0, text.size);
-}
-
 bool tokenizer_is_tiktoken(Text contents) {
-    contents = without_byte_order_mark(contents);
+    contents = text_without_byte_order_mark(contents);
     return parse_line(next_line(&contents, &(int){0}), NULL, &(size_t){0}, &(int32_t){0});
 }
 
@@ -103,12 +98,12 @@ static bool refuse_other_families(int32_t count, Error *error) {
     return true;
 }
 
-static bool read_token(Text line, char **unused, Bpe *bpe, Error *error) {
-    Text token = {*unused};
+static bool read_token(Text line, char **free_bytes, Bpe *bpe, Error *error) {
+    Text token = {*free_bytes};
     int32_t rank;
-    if (!parse_line(line, *unused, &token.size, &rank))
+    if (!parse_line(line, *free_bytes, &token.size, &rank))
         return BAD_INPUT(error, "expected a token in base 64, a space and its rank");
-    *unused += token.size;
+    *free_bytes += token.size;
     if (rank >= bpe->size)
         return BAD_INPUT(error, "the ranks of %d tokens must be 0 to %d", bpe->size, bpe->size - 1);
     return bpe_add_token(bpe, token, rank, error);
@@ -118,11 +113,11 @@ static bool read_ranks(Arena *arena, Text contents, Bpe *bpe, Error *error) {
     int count = 0, number = 0;
     for (Text rest = contents; count < TOKEN_ID_LIMIT && next_line(&rest, &(int){0}).size > 0;)
         count++;
-    char *unused;
+    char *free_bytes;
     TRY(refuse_other_families(count, error) && bpe_create(arena, count, count, bpe, error) &&
-        ALLOC(arena, unused, contents.size, error));
+        ALLOC(arena, free_bytes, contents.size, error));
     for (Text line; (line = next_line(&contents, &number)).size > 0;)
-        if (!read_token(line, &unused, bpe, error))
+        if (!read_token(line, &free_bytes, bpe, error))
             return IN_CONTEXT(error, "line %d", number);
     return bpe_merge_by_rank(bpe, error);
 }
@@ -165,7 +160,7 @@ static int32_t find(const void *model, Text token) {
 bool tiktoken_read(Arena *arena, Text contents, Tokenizer *tokenizer, Error *error) {
     Ranks *ranks;
     TRY(ALLOC(arena, ranks, 1, error) &&
-        read_ranks(arena, without_byte_order_mark(contents), &ranks->bpe, error));
+        read_ranks(arena, text_without_byte_order_mark(contents), &ranks->bpe, error));
     int32_t first = ranks->bpe.size;
     ranks->splitter = (Steps){{{STEP_SPLIT}}, 1};
     ranks->specials = &tokenizer->added;

@@ -4,19 +4,16 @@
 #include "base/numbers.h"
 #include "tokenizer/utf8.h"
 
-#include <ctype.h>
-
-// The files that a folder is searched for, best first.
-static const char *const file_names[] = {"tokenizer.json", "tokenizer.model"};
+const char *const tokenizer_file_names[TOKENIZER_FILE_COUNT] = {
+    "tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json",
+    "chat_template.jinja"};
 
 bool tokenizer_is_json(Text contents) {
-    size_t offset = text_starts_with(contents, "\xef\xbb\xbf") ? 3 : 0;
-    while (offset < contents.size && isspace((uint8_t)contents.data[offset]))
-        offset++;
     // A SentencePiece model starts with a line feed, a length that might be '{', and another.
     bool piece_of_that_length =
         text_starts_with(contents, "\n{\n") && text_valid_utf8_size(contents) < contents.size;
-    return offset < contents.size && contents.data[offset] == '{' && !piece_of_that_length;
+    return text_starts_with(text_trim(text_without_byte_order_mark(contents)), "{") &&
+           !piece_of_that_length;
 }
 
 // A config names a token by a string, or by an object with the string as its content.
@@ -41,8 +38,7 @@ static bool read_contents(Arena *arena, Text contents, const Value *config, Toke
         return tiktoken_read(arena, contents, tokenizer, error);
     if (text_starts_with(contents, "\n"))
         return sentencepiece_read(arena, contents, config, tokenizer, error);
-    if (text_starts_with(contents, "version https://git-lfs"))
-        return BAD_INPUT(error, "this is a Git LFS pointer: fetch the file with `git lfs pull`");
+    TRY(refuse_lfs_pointer(contents, error));
     return BAD_INPUT(error, "neither a tokenizer.json, a SentencePiece model nor a tiktoken file");
 }
 
@@ -63,12 +59,12 @@ bool tokenizer_open_bytes(Arena *arena, Text contents, Tokenizer **tokenizer, Er
 }
 
 static bool find_in_folder(Arena *arena, const char *folder, const char **path, Error *error) {
-    for (size_t i = 0; i < COUNT_OF(file_names); i++) {
-        TRY(*path = path_join(arena, folder, file_names[i], error));
+    for (int file = TOKENIZER_JSON; file <= TOKENIZER_MODEL; file++) {
+        TRY(*path = path_join(arena, folder, tokenizer_file_names[file], error));
         if (path_exists(*path))
             return true;
     }
-    return BAD_INPUT(error, "%s holds neither %s nor %s", folder, file_names[0], file_names[1]);
+    return BAD_INPUT(error, "%s holds neither tokenizer.json nor tokenizer.model", folder);
 }
 
 bool tokenizer_in_folder(const char *folder) {
@@ -84,9 +80,8 @@ static bool open_path(Arena *arena, Arena *scratch, const char *path, Tokenizer 
                       Error *error) {
     if (path_is_folder(path))
         TRY(find_in_folder(scratch, path, &path, error));
-    const char *slash = strrchr(path, '/');
-    const char *config_path = arena_printf(scratch, error, "%.*stokenizer_config.json",
-                                           slash ? (int)(slash - path) + 1 : 0, path);
+    const char *config_path =
+        path_beside(scratch, path, tokenizer_file_names[TOKENIZER_CONFIG], error);
     Text contents;
     const Value *config = NULL;
     TRY(config_path && file_read(scratch, path, &contents, error) &&

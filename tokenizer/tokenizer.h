@@ -12,6 +12,11 @@ typedef struct {
     size_t count;
 } TokenIds;
 
+// A tokenizer's files in a Hugging Face folder. The JSON file defines it, or else the model; the
+// config and the files after it accompany either.
+enum { TOKENIZER_JSON, TOKENIZER_MODEL, TOKENIZER_CONFIG, TOKENIZER_FILE_COUNT = 5 };
+extern const char *const tokenizer_file_names[TOKENIZER_FILE_COUNT];
+
 // Opens a tokenizer.json, a SentencePiece model or a tiktoken file, told apart by content, or a
 // folder that holds one. A part that this build cannot reproduce exactly is refused by name.
 bool tokenizer_open(Arena *arena, const char *path, Tokenizer **tokenizer, Error *error);

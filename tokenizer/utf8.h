@@ -6,14 +6,6 @@
 #include <stdint.h>
 #include <utf8proc.h>
 
-static inline Text text_slice(Text text, size_t begin, size_t end) {
-    return (Text){text.data + begin, end - begin};
-}
-
-static inline bool text_has_prefix(Text text, Text prefix) {
-    return text.size >= prefix.size && text_equal(text_slice(text, 0, prefix.size), prefix);
-}
-
 // For printing with "%.*s": at most the first 80 bytes.
 #define SHOWN(text) (int)((text).size < 80 ? (text).size : 80), (text).data
 
