@@ -1,9 +1,14 @@
-// The safetensors files of a Hugging Face folder.
+// The files of a Hugging Face folder, and the weights in them.
 #pragma once
 
 #include "base/safetensors.h"
 #include "model/weight_list.h"
 #include "parallel/world.h"
+
+#define CONFIG_NAME "config.json"
+#define GENERATION_CONFIG_NAME "generation_config.json"
+#define WEIGHTS_NAME "model.safetensors"
+#define INDEX_NAME "model.safetensors.index.json"
 
 typedef struct {
     const StoredTensor **weights; // by WeightSpec.index
@@ -12,6 +17,9 @@ typedef struct {
 
 // Fails if `path` is a checkpoint of a kind that cannot be read, saying how to convert it.
 bool checkpoint_refuse_foreign(const char *path, Error *error);
+
+// A table from the names of tensors to those of shards, which are checked to lie within the folder.
+bool checkpoint_read_index(Arena *arena, const char *path, const Value **weight_map, Error *error);
 
 // Opens the files and matches their tensors to the config. A config that ties the head becomes
 // untied if the files hold two different matrices, as in transformers.

@@ -2,15 +2,11 @@
 
 #include "base/digest.h"
 #include "base/files.h"
-#include "model/config.h"
+#include "model/checkpoint.h"
 #include "model/hub_blob.h"
 #include "tokenizer/tokenizer.h"
 
 #include <fcntl.h>
-
-#define CONFIG_NAME "config.json"
-#define SINGLE_NAME "model.safetensors"
-#define INDEX_NAME "model.safetensors.index.json"
 
 // One walk over the files of a commit. Before the client connects, it only looks at the cache.
 typedef struct {
@@ -76,11 +72,6 @@ static bool need(Fetch *fetch, const char *name, Error *error) {
     return want(fetch, name, error) && (is_cached(fetch, name) || lacks(fetch, name, error));
 }
 
-static bool read_json(Fetch *fetch, const char *name, const Value **root, Error *error) {
-    const char *path = path_join(fetch->arena, fetch->snapshot, name, error);
-    return path && json_read_object(fetch->arena, path, root, error);
-}
-
 static bool fetch_tokenizer(Fetch *fetch, Error *error) {
     const char *const *names = tokenizer_file_names;
     bool found;
@@ -92,28 +83,22 @@ static bool fetch_tokenizer(Fetch *fetch, Error *error) {
 }
 
 static bool fetch_shards(Fetch *fetch, Error *error) {
-    const Value *index, *map;
-    TRY(read_json(fetch, INDEX_NAME, &index, error));
-    map = value_find(index, "weight_map");
-    TRY(value_expect(map, INDEX_NAME "'s weight_map", VALUE_TABLE, error));
+    const char *path = path_join(fetch->arena, fetch->snapshot, INDEX_NAME, error);
+    const Value *map;
+    TRY(path && checkpoint_read_index(fetch->arena, path, &map, error));
     for (size_t i = 0; i < map->count; i++) {
-        const Value *shard = &map->items[i];
-        TRY(value_expect(shard, shard->key.data, VALUE_STRING, error));
-        if (!path_is_plain_name(shard->text))
-            return BAD_INPUT(error, INDEX_NAME ": the shard '%s' lies outside the folder",
-                             shard->text.data);
-        TRY((i > 0 && text_equal(shard->text, shard[-1].text)) ||
-            need(fetch, shard->text.data, error));
+        Text shard = map->items[i].text;
+        TRY((i > 0 && text_equal(shard, map->items[i - 1].text)) || need(fetch, shard.data, error));
     }
     return true;
 }
 
 // A model that cannot run is refused before its weights are downloaded.
 static bool check_config(Fetch *fetch, Error *error) {
+    const char *path = path_join(fetch->arena, fetch->snapshot, CONFIG_NAME, error);
     const Value *root;
-    ModelConfig config;
-    return read_json(fetch, CONFIG_NAME, &root, error) &&
-           (config_from_json(root, &config, error) || IN_CONTEXT(error, CONFIG_NAME));
+    return path && json_read_object(fetch->arena, path, &root, error) &&
+           (config_from_json(root, &(ModelConfig){0}, error) || IN_CONTEXT(error, CONFIG_NAME));
 }
 
 static bool fetch_commit(Fetch *fetch, const char *commit, Error *error) {
@@ -124,8 +109,8 @@ static bool fetch_commit(Fetch *fetch, const char *commit, Error *error) {
         return fetch_tokenizer(fetch, error) && want(fetch, CONFIG_NAME, error);
     bool found;
     TRY(need(fetch, CONFIG_NAME, error) && (!fetch->client.http || check_config(fetch, error)) &&
-        want(fetch, "generation_config.json", error) && fetch_tokenizer(fetch, error) &&
-        want_either(fetch, SINGLE_NAME, INDEX_NAME, &found, error));
+        want(fetch, GENERATION_CONFIG_NAME, error) && fetch_tokenizer(fetch, error) &&
+        want_either(fetch, WEIGHTS_NAME, INDEX_NAME, &found, error));
     if (!found)
         return lacks(fetch, "safetensors weights, the only kind that lockstep reads", error);
     return !is_cached(fetch, INDEX_NAME) || fetch_shards(fetch, error);

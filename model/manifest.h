@@ -7,7 +7,6 @@
 #include <stdint.h>
 
 #define MANIFEST_NAME "lockstep.json"
-#define WEIGHTS_NAME "model.safetensors"
 
 enum { CHECKPOINT_FORMAT = 1, MOST_MANIFEST_FILES = 16 };
 

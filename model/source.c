@@ -24,17 +24,17 @@ static bool open_random(Arena *arena, const char *shape, ModelConfig *config, Er
     if (!path_exists(shape))
         return BAD_INPUT(
             error, RANDOM_PREFIX "%s names neither a config.json nor one of " PRESET_NAMES, shape);
-    return read_config(
-        arena, path_is_folder(shape) ? path_join(arena, shape, "config.json", error) : shape,
-        config, error);
+    return read_config(arena,
+                       path_is_folder(shape) ? path_join(arena, shape, CONFIG_NAME, error) : shape,
+                       config, error);
 }
 
 static bool open_folder(Arena *arena, ModelSource *source, Error *error) {
     const char *folder = source->folder;
     TRY(checkpoint_refuse_foreign(folder, error) &&
         manifest_read(arena, folder, &source->manifest, error) &&
-        read_config(arena, path_join(arena, folder, "config.json", error), &source->config, error));
-    const char *generation_path = path_join(arena, folder, "generation_config.json", error);
+        read_config(arena, path_join(arena, folder, CONFIG_NAME, error), &source->config, error));
+    const char *generation_path = path_join(arena, folder, GENERATION_CONFIG_NAME, error);
     TRY(generation_path);
     if (path_exists(generation_path)) {
         const Value *root;
