@@ -205,7 +205,7 @@ bool http_send(Arena *arena, Http *http, HttpRequest request, HttpAnswer *answer
     CURLcode code = perform(http, &transfer, strcasecmp(origin, http->home) == 0);
     TRY(!transfer.refused);
     if (code != CURLE_OK) {
-        answer->may_pass =
+        answer->transient =
             code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CACERT_BADFILE;
         return BROKEN(error, "%s: %s", origin,
                       http->cause[0] ? http->cause : http->easy_strerror(code));

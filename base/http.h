@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     int status;
     const char *redirect; // an absolute URL, or NULL
-    bool may_pass;        // of a failure: the network's, so another try could work
+    bool transient;       // of a failure: the network's, so another try could work
 } HttpAnswer;
 
 // One request, which follows no redirect. Any status is a success. Waiting counts as progress.

@@ -38,7 +38,7 @@ typedef struct {
     const char *name;
     Format format;
     int rows, cols;
-    bool is_vector; // stored with the shape [cols]; `rows` is 1
+    bool is_vector; // a row or a column, stored with one dimension
     bool is_f64;    // in place of `format`
 } TensorLabel;
 

@@ -13,7 +13,7 @@ enum { MOST_REDIRECTS = 10, MOST_TRIES = 5, LONGEST_PAUSE_SECONDS = 300, LONGEST
 
 typedef struct {
     int failures;
-    bool may_pass;        // of the last failure
+    bool transient;       // of the last failure
     double asked_seconds; // its Retry-After, or -1
 } Tries;
 
@@ -45,7 +45,7 @@ static bool refuse_status(HubClient *client, int status, Tries *tries, Error *er
     const char *token =
         client->has_token ? "the token gives no access to it" : "it needs a token: set HF_TOKEN";
     uint64_t seconds;
-    tries->may_pass = status == 408 || status == 429 || status >= 500;
+    tries->transient = status == 408 || status == 429 || status >= 500;
     if (header_number(http, "Retry-After", &seconds))
         tries->asked_seconds = (double)MIN(seconds, (uint64_t)LONGEST_PAUSE_SECONDS);
     if (error_code_is(http, "RevisionNotFound"))
@@ -61,7 +61,7 @@ static bool refuse_status(HubClient *client, int status, Tries *tries, Error *er
 // After a failure: waits and returns true if another try is due.
 static bool pause_for_retry(const HubClient *client, const char *name, Tries *tries,
                             const Error *error) {
-    if (!tries->may_pass || ++tries->failures >= MOST_TRIES)
+    if (!tries->transient || ++tries->failures >= MOST_TRIES)
         return false;
     double seconds = tries->asked_seconds >= 0 ? tries->asked_seconds
                                                : FIRST_PAUSE_SECONDS * (1 << (tries->failures - 1));
@@ -77,7 +77,7 @@ static bool send_request(Arena *arena, HubClient *client, HttpRequest request, i
     if (redirects > MOST_REDIRECTS)
         return BROKEN(error, "more than %d redirects", MOST_REDIRECTS);
     bool sent = http_send(arena, client->http, request, answer, error);
-    tries->may_pass = answer->may_pass;
+    tries->transient = answer->transient;
     return sent;
 }
 
@@ -158,7 +158,7 @@ static bool download_once(Arena *arena, HubClient *client, const HubFile *file, 
     bool nothing_is_left = answer.status == 416 && *held > 0;
     if (answer.status / 100 != 2 && !nothing_is_left)
         return refuse_status(client, answer.status, tries, error);
-    tries->may_pass = true;
+    tries->transient = true;
     return file->size == HUB_SIZE_UNKNOWN || *held == file->size ||
            BROKEN(error, "the answer ended at byte %ju of %ju", (uintmax_t)*held,
                   (uintmax_t)file->size);

@@ -1,6 +1,7 @@
 #include "model/job_config.h"
 
 #include "base/files.h"
+#include "model/config.h"
 
 #include <limits.h>
 
@@ -29,7 +30,7 @@ const Option job_option_table[] = {
     {"metrics.log_freq", OPTION_INT, AT(log_interval), "N", "steps between log lines", 1, INT_MAX},
 
     {"model.flavor", OPTION_STRING, AT(flavor), "SHAPE",
-     "tiny, debugmodel, 135M, 1B, 8B, 70B or a config.json"},
+     PRESET_NAMES " or a config.json"},
     {"model.hf_assets_path", OPTION_STRING, AT(assets_path), "PATH", "the tokenizer",
      .aliases = "model.tokenizer_path"},
 

@@ -47,20 +47,29 @@ static int rows_in_piece(const Loader *loader, int cols) {
     return (int)(loader->capacity / cols / PIECE_ROW_MULTIPLE * PIECE_ROW_MULTIPLE);
 }
 
-static bool read_widened(const Loader *loader, const WeightSpec *spec, int row, Tensor out,
-                         Error *error) {
-    Tensor stored = tensor_dense(NULL, FORMAT_F32, out.rows, out.cols);
-    TRY(!loader->source->checkpoint || read_stored(loader, spec, row, 0, &stored, error));
-    // In place, so from the end; memcpy, since the two formats overlap.
-    for (size_t i = (size_t)out.rows * out.cols;
-         (!stored.data || stored.format != FORMAT_F32) && i-- > 0;) {
+// In place, so from the end; memcpy, since the two formats overlap.
+static void widen(float *values, size_t count, Format format) {
+    for (size_t i = count; i-- > 0;) {
         uint16_t narrow;
-        memcpy(&narrow, (const char *)loader->on_host + 2 * i, sizeof narrow);
-        float wide = stored.format == FORMAT_F16 ? from_f16(narrow) : from_bf16(narrow);
-        loader->on_host[i] = stored.data ? wide : spec->is_bias ? 0.0f : 1.0f;
+        memcpy(&narrow, (const char *)values + i * sizeof narrow, sizeof narrow);
+        values[i] = format == FORMAT_F16 ? from_f16(narrow) : from_bf16(narrow);
     }
-    loader->kernels->device->copy(loader->kernels->device, out,
-                                  tensor_dense(loader->on_host, FORMAT_F32, out.rows, out.cols));
+}
+
+// For stored rows, and for a seeded model's vectors, which are constant.
+static bool fill_from_host(const Loader *loader, const WeightSpec *spec, int row, Tensor out,
+                           Error *error) {
+    Tensor wide = tensor_dense(loader->on_host, FORMAT_F32, out.rows, out.cols), stored = wide;
+    size_t count = (size_t)out.rows * out.cols;
+    if (loader->source->checkpoint) {
+        TRY(read_stored(loader, spec, row, 0, &stored, error));
+        if (stored.format != FORMAT_F32)
+            widen(loader->on_host, count, stored.format);
+    } else {
+        for (size_t i = 0; i < count; i++)
+            loader->on_host[i] = spec->is_bias ? 0.0f : 1.0f;
+    }
+    loader->kernels->device->copy(loader->kernels->device, out, wide);
     return true;
 }
 
@@ -70,7 +79,7 @@ bool loader_read(const Loader *loader, const WeightSpec *spec, int first_row, Te
     for (int row = 0; row < out.rows; row += step) {
         Tensor piece = tensor_rows(out, row, MIN(step, out.rows - row));
         if (loader->source->checkpoint || spec->is_vector)
-            TRY(read_widened(loader, spec, first_row + row, piece, error));
+            TRY(fill_from_host(loader, spec, first_row + row, piece, error));
         else
             draw(loader, spec, first_row + row, 0, piece);
         TRY(finish_piece(loader, error));

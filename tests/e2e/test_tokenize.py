@@ -4,13 +4,12 @@ import base64
 import json
 import random
 import unicodedata
-from pathlib import Path
 
 import pytest
 import sentencepiece
 import tiktoken
 import tokenizers
-from harness import EXACT, generate, refused, run
+from harness import EXACT, ROOT, generate, refused, run
 from tiny_models import write_chain
 from tiny_tokenizers import (
     LLAMA3_WORDS,
@@ -151,7 +150,7 @@ def test_long_runs(tmp_path):
 
 
 def test_builtin(tmp_path):
-    check_sentencepiece(Path(__file__).parents[2] / "assets/tokenizer.model", tmp_path)
+    check_sentencepiece(ROOT / "assets/tokenizer.model", tmp_path)
 
 
 @pytest.mark.parametrize(
