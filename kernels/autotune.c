@@ -11,6 +11,8 @@ enum {
     TIMEOUT_SECONDS = 60,
     // More outputs or inputs would only repeat the same work.
     OUTPUTS_A_THREAD = 512,
+    OUTPUTS_ON_GPU = 32768,
+    ROWS_ON_GPU = 2048,
     MOST_DEPTH = 8192,
     POOL_BYTES = 128 << 20,
 };
@@ -26,14 +28,16 @@ typedef struct {
     size_t pool_bytes, pool_used;
 } Tuner;
 
+// On a GPU, the best tile of a long pass depends on how many there are.
 static int class_rows(const Kernels *k, int row_class) {
-    return MIN(1 << 2 * row_class, k->limits.rows);
+    bool long_pass = row_class == ROW_CLASSES - 1 && k->device->kind == DEVICE_CUDA;
+    return MIN(long_pass ? ROWS_ON_GPU : 1 << 2 * row_class, k->limits.rows);
 }
 
 static Matrix sample_of(const Kernels *k, Matrix shape) {
-    int threads = k->device->threads ? threads_count(k->device->threads) : 1;
-    return (Matrix){NULL, k->limits.format, MIN(shape.rows, OUTPUTS_A_THREAD * threads),
-                    MIN(shape.cols, MOST_DEPTH)};
+    Threads *threads = k->device->threads;
+    int outputs = threads ? OUTPUTS_A_THREAD * threads_count(threads) : OUTPUTS_ON_GPU;
+    return (Matrix){NULL, k->limits.format, MIN(shape.rows, outputs), MIN(shape.cols, MOST_DEPTH)};
 }
 
 static bool create_buffers(Arena *arena, Tuner *tuner, Matrix largest, Error *error) {

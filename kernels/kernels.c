@@ -28,6 +28,16 @@ bool isa_available(Isa isa) {
     return find_backend(isa) != NULL;
 }
 
+KernelLimits kernels_least_limits(void) {
+    return (KernelLimits){.format = FORMAT_BF16,
+                          .rows = 1,
+                          .sample_rows = 1,
+                          .depth = 1,
+                          .vocabulary = 1,
+                          .context = 1,
+                          .heads = {.query_count = 1, .kv_count = 1, .size = 2, .group_size = 1}};
+}
+
 bool kernels_open(Arena *arena, Device *device, Isa isa, bool exact, KernelLimits limits,
                   Kernels *kernels, Error *error) {
     *kernels = (Kernels){.device = device, .limits = limits};

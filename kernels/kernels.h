@@ -62,6 +62,9 @@ typedef struct {
     bool float8_cores; // a GPU computes matmul_float8 on tensor cores, or refuses to open
 } KernelLimits;
 
+// Limits that allow next to nothing, for a caller to raise those that it needs.
+KernelLimits kernels_least_limits(void);
+
 // What attention_backward reads and writes: the rows of whole sequences, and this rank's query
 // heads. Row r is position r % length of sequence r / length.
 typedef struct {

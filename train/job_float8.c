@@ -18,6 +18,7 @@ bool job_check_float8(const JobConfig *config, Float8Plan *plan, Error *error) {
     TRY(read_converters(settings->converters, &plan->enabled, error));
     if (!plan->enabled)
         return true;
+    plan->on_tensor_cores = !settings->emulates;
     if (config->runtime.dtype != FORMAT_BF16)
         return BAD_INPUT(error,
                          "float8 layers are cast from bf16, so they cannot go with --dtype f32");
@@ -43,19 +44,16 @@ bool job_start_float8(const Job *job, Float8Plan plan, Notices notices, Error *e
             notice(notices, "the float8 settings do nothing without --model.converters float8");
         return true;
     }
-    if (!settings->emulates)
-        return BAD_INPUT(error,
-                         "%s; add --float8.emulate, which computes Hopper's products in software",
-                         job->runtime.device->kind == DEVICE_CPU
-                             ? "float8 needs a GPU's tensor cores, and this is a CPU"
-                             : "lockstep has no kernels for float8 tensor cores");
+    if (plan.on_tensor_cores && job->runtime.device->kind == DEVICE_CPU)
+        return BAD_INPUT(error, "float8 needs a GPU's tensor cores, and this is a CPU; add "
+                                "--float8.emulate, which computes Hopper's products in software");
     int converted = float8_count_converted(plan, model),
         linears = LINEARS_IN_LAYER * model->layers + 1;
     int filtered = float8_count_converted((Float8Plan){true}, model) - converted;
     notice(notices,
-           "float8 (%s, emulated) in %d of %d linear layers; %d filtered, %d with a size "
+           "float8 (%s, %s) in %d of %d linear layers; %d filtered, %d with a size "
            "that is no multiple of 16",
-           float8_recipe_names[plan.recipe], converted, linears, filtered,
-           linears - converted - filtered);
+           float8_recipe_names[plan.recipe], plan.on_tensor_cores ? "on tensor cores" : "emulated",
+           converted, linears, filtered, linears - converted - filtered);
     return true;
 }

@@ -100,7 +100,9 @@ __device__ __forceinline__ float element_at(const Tensor &tensor, int row, int c
 
 // Whether every row starts at a multiple of 16 bytes.
 __host__ __device__ inline bool rows_are_aligned(const Tensor &tensor) {
-    size_t row_step = tensor.stride * (tensor.format == FORMAT_F32 ? 4 : 2);
+    size_t row_step = tensor.stride * (tensor.format == FORMAT_F32 ? 4
+                                       : is_float8(tensor.format)  ? 1
+                                                                   : 2);
     return (reinterpret_cast<uintptr_t>(tensor.data) | row_step) % 16 == 0;
 }
 
@@ -110,7 +112,6 @@ void cuda_fill_normal(const Kernels *k, Tensor out, NormalFill fill);
 void cuda_embed(const Kernels *k, Tensor out, Matrix table, int first_token, const Row *rows);
 void cuda_add_norm(const Kernels *k, Tensor normed, Tensor sum, Tensor residual, Tensor branch,
                    const float *weight, float epsilon);
-void cuda_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight);
 void cublas_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight);
 void cuda_norm_heads(const Kernels *k, Tensor qkv, Heads heads, const float *query_weight,
                      const float *key_weight, float epsilon);
@@ -126,19 +127,27 @@ void cuda_attention_saving(const Kernels *k, Tensor out, Tensor log_sums, Tensor
                            KvPages cache, Heads heads, const Row *rows, int longest);
 void cuda_attention_backward(const Kernels *k, const AttentionBackward *work);
 void cuda_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume);
-void tensor_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight);
-void tensor_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume);
 void cublas_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume);
 
 // Each fills its file's slots of the table.
 void cuda_add_training_cells(Kernels *kernels);
 void cuda_add_training_sums(Kernels *kernels);
 void cuda_add_float8(Kernels *kernels);
+void cuda_add_matmul(Kernels *kernels);
+void cuda_add_tensor_products(Kernels *kernels);
+
+// For Hopper only, and for operands that pass groups_can_read. A float8 weight is e4m3.
+bool groups_can_read(Tensor tensor);
+void group_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight, int variant);
+void group_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume);
+void group_matmul_float8(const Kernels *k, Tensor out, Float8Tensor x, Float8Tensor weight,
+                         int chain);
 
 // A product reads its weights before await_inputs, so this keeps it from overtaking their packing.
 void end_packing(const Kernels *k);
 
-// cuda_matmul for few rows, and the multiplications that it gives the busiest multiprocessor.
+// The `ieee` product for few rows, and the multiplications that it gives the busiest
+// multiprocessor.
 void matmul_strips(const Kernels *k, Tensor out, Tensor x, Matrix weight);
 double strips_work(const Kernels *k, Tensor out, int depth);
 

@@ -49,6 +49,9 @@ struct EmulatedProduct {
 };
 
 void matmul_float8(const Kernels *k, Tensor out, Float8Tensor x, Float8Tensor weight, int chain) {
+    if (k->limits.float8_cores && weight.values.format == FORMAT_E4M3 &&
+        groups_can_read(x.values) && groups_can_read(weight.values))
+        return group_matmul_float8(k, out, x, weight, chain);
     for_cells(k, out.rows, out.cols, EmulatedProduct{out, x, weight, chain});
 }
 

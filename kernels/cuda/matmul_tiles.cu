@@ -31,6 +31,21 @@ bool tiles_are_quicker(const Kernels *k, Tensor out, int depth) {
            MIN(costs.whole, costs.split) * depth < speed_over_strips * strips_work(k, out, depth);
 }
 
+enum { USUAL, STRIPS, TILES, VARIANT_COUNT };
+
+const Variant variants[VARIANT_COUNT] = {
+    {"usual", {0, INT_MAX}}, {"strips", {SplitShape::ROWS / 2, 1024}}, {"tiles", {8, INT_MAX}}};
+
+void matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
+    int variant = kernels_variant(k, x.rows, weight);
+    if (variant == USUAL ? !tiles_are_quicker(k, out, x.cols) : variant == STRIPS)
+        matmul_strips(k, out, x, weight);
+    else if (weight.format == FORMAT_F32)
+        multiply_in_tiles(k, {out, x.cols, false}, RowsAndWeights<FORMAT_F32>{x, weight});
+    else
+        multiply_in_tiles(k, {out, x.cols, false}, RowsAndWeights<FORMAT_BF16>{x, weight});
+}
+
 } // namespace
 
 bool tiles_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *error) {
@@ -38,11 +53,8 @@ bool tiles_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *
            alloc_on_device(k, arena, workspace->tile_turns, MOST_SPLIT_TILES, error);
 }
 
-void cuda_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
-    if (!tiles_are_quicker(k, out, x.cols))
-        matmul_strips(k, out, x, weight);
-    else if (weight.format == FORMAT_F32)
-        multiply_in_tiles(k, {out, x.cols, false}, RowsAndWeights<FORMAT_F32>{x, weight});
-    else
-        multiply_in_tiles(k, {out, x.cols, false}, RowsAndWeights<FORMAT_BF16>{x, weight});
+void cuda_add_matmul(Kernels *kernels) {
+    kernels->matmul = matmul;
+    kernels->variants = variants;
+    kernels->variant_count = VARIANT_COUNT;
 }

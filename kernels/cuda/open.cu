@@ -38,12 +38,18 @@ bool check_tensor_cores(const Kernels *k, Error *error) {
     constexpr int hopper = 9;
     int generation;
     TRY(read_attribute(k->device, cudaDevAttrComputeCapabilityMajor, &generation, error));
+    if (generation != hopper && !uses_tensor_cores(k->limits.dot))
+        return BAD_INPUT(error,
+                         "float8 products need a Hopper GPU (H100, H200), not %s; add "
+                         "--float8.emulate, which computes them in software",
+                         k->device->name);
     if (generation != hopper)
         return BAD_INPUT(error,
                          "--arithmetic sm90 needs a Hopper GPU (H100, H200), not %s; --device cpu "
                          "gives its bits anywhere",
                          k->device->name);
-    if (k->limits.training && k->limits.heads.size > LARGEST_TENSOR_HEAD)
+    if (uses_tensor_cores(k->limits.dot) && k->limits.training &&
+        k->limits.heads.size > LARGEST_TENSOR_HEAD)
         return BAD_INPUT(error,
                          "on a GPU, --arithmetic sm90 trains heads of at most %d elements, not %d",
                          LARGEST_TENSOR_HEAD, k->limits.heads.size);
@@ -55,7 +61,7 @@ bool check_tensor_cores(const Kernels *k, Error *error) {
 bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     Workspace *workspace;
     bool tensor_cores = uses_tensor_cores(kernels->limits.dot);
-    TRY(!tensor_cores || check_tensor_cores(kernels, error));
+    TRY(!(tensor_cores || kernels->limits.float8_cores) || check_tensor_cores(kernels, error));
     TRY(ALLOC(arena, workspace, 1, error) && inspect_device(kernels->device, workspace, error) &&
         attention_prepare(arena, kernels, workspace, error) &&
         sample_prepare(arena, kernels, workspace, error) &&
@@ -71,7 +77,6 @@ bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     kernels->fill_normal = cuda_fill_normal;
     kernels->embed = cuda_embed;
     kernels->add_norm = cuda_add_norm;
-    kernels->matmul = exact ? cuda_matmul : cublas_matmul;
     kernels->norm_heads = cuda_norm_heads;
     kernels->rope_store = cuda_rope_store;
     kernels->attention = cuda_attention;
@@ -81,10 +86,12 @@ bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     kernels->attention_saving = cuda_attention_saving;
     kernels->attention_backward = cuda_attention_backward;
     kernels->weight_gradient = exact ? cuda_weight_gradient : cublas_weight_gradient;
-    if (tensor_cores) {
-        kernels->matmul = tensor_matmul;
-        kernels->weight_gradient = tensor_weight_gradient;
-    }
+    if (tensor_cores)
+        cuda_add_tensor_products(kernels);
+    else if (exact)
+        cuda_add_matmul(kernels);
+    else
+        kernels->matmul = cublas_matmul;
     cuda_add_training_cells(kernels);
     cuda_add_training_sums(kernels);
     cuda_add_float8(kernels);

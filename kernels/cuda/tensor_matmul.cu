@@ -1,5 +1,5 @@
-// Matrix products and weight gradients in the sm90 arithmetic. A dot product is one chain, so only
-// the outputs are divided; the tile's shape changes no bit.
+// Matrix products and weight gradients in the sm90 arithmetic on single warps, and the choice of
+// warpgroups instead. A dot product is one chain, so only the outputs are divided.
 #include "kernels/cuda/product.cuh"
 #include "kernels/cuda/tensor_core.cuh"
 
@@ -172,26 +172,56 @@ void run_tiles(const Kernels *k, Product product, Operands operands) {
            product, operands);
 }
 
-// The largest tiles that still give most multiprocessors one.
-template <class Operands> void multiply(const Kernels *k, Product product, Operands operands) {
-    using Large = Tiling<128, 128, 2, 2, 64, 3>;
-    if (product.out.rows > Large::ROWS / 2 &&
-        4 * count_tiles<Large>(product.out) >= 3 * workspace_of(k).multiprocessors)
+using Flat = Tiling<STEP_ROWS, 32, 1, 2, 256, 4>; // deep, to keep enough weights under way
+using Small = Tiling<64, 32, 2, 2, 128, 4>;
+using Large = Tiling<128, 128, 2, 2, 64, 3>;
+
+const Variant variants[TENSOR_VARIANT_COUNT] = {
+    {"usual", {0, INT_MAX}},           {"mma 64 x 32", {1, INT_MAX}},
+    {"mma 128 x 128", {32, INT_MAX}},  {"wgmma 64 x 32", {1, INT_MAX}},
+    {"wgmma 128 x 128", {1, INT_MAX}}, {"wgmma 128 x 256", {1, INT_MAX}}};
+
+// Whether large tiles give at least half of the multiprocessors one.
+bool is_large(const Kernels *k, Tensor out) {
+    return out.rows > Large::ROWS / 2 &&
+           2 * count_tiles<Large>(out) >= workspace_of(k).multiprocessors;
+}
+
+bool takes_groups(const Kernels *k, Tensor out, int variant) {
+    return out.cols > 0 &&
+           (variant == TENSOR_USUAL ? is_large(k, out) : variant >= TENSOR_NARROW_GROUPS);
+}
+
+template <class Operands>
+void multiply_on_warps(const Kernels *k, Product product, Operands operands, int variant) {
+    if (variant == TENSOR_USUAL ? is_large(k, product.out) : variant == TENSOR_LARGE_WARPS)
         run_tiles<Large>(k, product, operands);
     else
-        run_tiles<Tiling<64, 32, 2, 2, 128, 4>>(k, product, operands);
+        run_tiles<Small>(k, product, operands);
+}
+
+void matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
+    int variant = kernels_variant(k, x.rows, weight);
+    if (takes_groups(k, out, variant) && groups_can_read(x))
+        group_matmul(k, out, x, weight, variant);
+    else if (variant == TENSOR_USUAL && out.rows <= Flat::ROWS)
+        run_tiles<Flat>(k, {out, x.cols, false}, RowsAndWeights{x, weight});
+    else
+        multiply_on_warps(k, {out, x.cols, false}, RowsAndWeights{x, weight}, variant);
+}
+
+void weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume) {
+    if (takes_groups(k, out, k->variant) && groups_can_read(gradient) && groups_can_read(x))
+        group_weight_gradient(k, out, gradient, x, resume);
+    else
+        multiply_on_warps(k, {out, x.rows, resume}, Columns{gradient, x}, k->variant);
 }
 
 } // namespace
 
-void tensor_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
-    if (out.rows <= STEP_ROWS) // deep stages keep enough weights under way to use the bandwidth
-        run_tiles<Tiling<STEP_ROWS, 32, 1, 2, 256, 4>>(k, {out, x.cols, false},
-                                                       RowsAndWeights{x, weight});
-    else
-        multiply(k, {out, x.cols, false}, RowsAndWeights{x, weight});
-}
-
-void tensor_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume) {
-    multiply(k, {out, x.rows, resume}, Columns{gradient, x});
+void cuda_add_tensor_products(Kernels *kernels) {
+    kernels->matmul = matmul;
+    kernels->weight_gradient = weight_gradient;
+    kernels->variants = variants;
+    kernels->variant_count = TENSOR_VARIANT_COUNT;
 }

@@ -86,7 +86,7 @@ static void attention_scenario(Trial *trial, const void *context) {
 
 static void check_scenario(const Backend *backend, Scenario scenario, Shape shape) {
     Heads heads = shape.heads;
-    KernelLimits limits = least_limits();
+    KernelLimits limits = kernels_least_limits();
     limits.rows = MAX(batch_rows(&shape.batch), 1);
     limits.context = batch_longest(&shape.batch) + 130;
     limits.heads = heads;

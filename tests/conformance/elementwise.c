@@ -14,7 +14,7 @@ static void check_shapes(const Backend *backend, Scenario scenario) {
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         for (Values values = ORDINARY; values <= SPECIAL; values++) {
             Shape shape = {sizes[i][0], sizes[i][1], values};
-            KernelLimits limits = least_limits();
+            KernelLimits limits = kernels_least_limits();
             limits.rows = MAX(shape.rows, 1);
             limits.depth = MAX(shape.cols, 1);
             CONFORM_IN_BOTH_FORMATS(backend, limits, scenario, &shape, "%d x %d, %s values",

@@ -1,10 +1,12 @@
 // largest_magnitudes, cast_float8 and matmul_float8.
+#include "kernels/backends.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/trial.h"
 
 typedef struct {
     int rows, cols, outputs;
     Values values;
+    int variant;
 } Shape;
 
 static Float8Tensor cast(Trial *trial, Tensor source, Format format, ScaleSpan span) {
@@ -12,8 +14,10 @@ static Float8Tensor cast(Trial *trial, Tensor source, Format format, ScaleSpan s
     bool transposed = span == SPAN_COLUMN;
     Float8Tensor out = {.per_row = span != SPAN_TENSOR, .power_of_two = span == SPAN_ROW};
     out.largest = output(trial, "largest", FORMAT_F32, 1, span_count(source, span)).data;
-    out.values = output(trial, "cast", format, transposed ? source.cols : source.rows,
-                        transposed ? source.rows : source.cols);
+    // Tensor cores read only aligned rows.
+    out.values = (k->limits.float8_cores ? output_aligned : output)(
+        trial, "cast", format, transposed ? source.cols : source.rows,
+        transposed ? source.rows : source.cols);
     k->largest_magnitudes(k, out.largest, source, span);
     k->cast_float8(k, out, source, transposed);
     return out;
@@ -40,7 +44,7 @@ void float8_casts_conform(void **state) {
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         for (Values values = ORDINARY; values <= SPECIAL; values++) {
             Shape shape = {sizes[i][0], sizes[i][1], 0, values};
-            CONFORM_IN_BOTH_FORMATS(*state, least_limits(), cast_scenario, &shape,
+            CONFORM_IN_BOTH_FORMATS(*state, kernels_least_limits(), cast_scenario, &shape,
                                     "%d x %d, %s values", shape.rows, shape.cols,
                                     values_names[values]);
         }
@@ -48,25 +52,35 @@ void float8_casts_conform(void **state) {
 
 static void product_scenario(Trial *trial, const void *context) {
     const Shape *shape = context;
-    const Kernels *k = trial->k;
+    Kernels k = *trial->k;
+    k.variant = shape->variant;
     Tensor x = input(trial, "x", shape->rows, shape->cols, shape->values);
     Tensor weight = input(trial, "weight", shape->outputs, shape->cols, shape->values);
     for (ScaleSpan span = SPAN_TENSOR; span <= SPAN_ROW; span++) {
         Float8Tensor right = cast(trial, weight, FORMAT_E4M3, span);
         Float8Tensor left = cast(trial, x, span == SPAN_ROW ? FORMAT_E4M3 : FORMAT_E5M2, span);
         for (int chain = SINGLE_CHAIN; chain <= DOT_BLOCK; chain += DOT_BLOCK)
-            k->matmul_float8(k, output(trial, "out", FORMAT_F32, x.rows, weight.rows), left, right,
-                             chain);
+            k.matmul_float8(&k, output(trial, "out", FORMAT_F32, x.rows, weight.rows), left, right,
+                            chain);
     }
+}
+
+static void check_product(const Backend *backend, Shape shape) {
+    KernelLimits limits = kernels_least_limits();
+    limits.float8_cores = uses_warpgroups(backend);
+    conform(backend, limits, product_scenario, &shape, "%d x %d x %d, %s values", shape.rows,
+            shape.cols, shape.outputs, values_names[shape.values]);
 }
 
 void matmul_float8_conforms(void **state) {
     static const int sizes[][3] = {{0, 16, 5},  {3, 16, 0},   {2, 0, 3},     {1, 1, 1},
                                    {3, 33, 17}, {66, 131, 9}, {5, 272, 131}, {17, 128, 32}};
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        for (Values values = ORDINARY; values <= SPECIAL; values++) {
-            Shape shape = {sizes[i][0], sizes[i][1], sizes[i][2], values};
-            conform(*state, least_limits(), product_scenario, &shape, "%d x %d x %d, %s values",
-                    shape.rows, shape.cols, shape.outputs, values_names[values]);
-        }
+        for (Values values = ORDINARY; values <= SPECIAL; values++)
+            check_product(*state, (Shape){sizes[i][0], sizes[i][1], sizes[i][2], values});
+    // Whole tiles, laps of the ring, and several tiles for a thread block.
+    static const int large[][3] = {{130, 1700, 260}, {2, 130, 40000}};
+    for (size_t i = 0; i < COUNT_OF(large) && uses_warpgroups(*state); i++)
+        for (int variant = TENSOR_SQUARE_GROUPS; variant <= TENSOR_WIDE_GROUPS; variant++)
+            check_product(*state, (Shape){large[i][0], large[i][1], large[i][2], WIDE, variant});
 }

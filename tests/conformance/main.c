@@ -100,7 +100,7 @@ static bool open_gpu(Arena *arena, Backend *backend, const char **why_not, Error
 
 static void require_hopper(Arena *arena, Backend *backend, const char **why_not) {
     static Error refusal;
-    KernelLimits limits = least_limits();
+    KernelLimits limits = kernels_least_limits();
     limits.dot = sm90_rule();
     if (backend->device_count > 0 &&
         !kernels_open(arena, backend->devices[0], ISA_AUTO, true, limits, &(Kernels){0},

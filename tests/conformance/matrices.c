@@ -62,7 +62,7 @@ static void variants_scenario(Trial *trial, const void *context) {
 }
 
 static void check(const Backend *backend, Scenario scenario, Shape shape) {
-    KernelLimits limits = least_limits();
+    KernelLimits limits = kernels_least_limits();
     limits.rows = MAX(shape.rows, 1);
     limits.depth = MAX(shape.depth, 1);
     limits.vocabulary = MAX(shape.outputs, 1);
@@ -124,6 +124,11 @@ void matmul_conforms_in_every_variant(void **state) {
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check(backend, variants_scenario,
               (Shape){shapes[i][0], shapes[i][1], 141, backend->exact ? ORDINARY : INTEGERS});
+    if (!uses_warpgroups(backend))
+        return;
+    // Whole tiles and laps of the ring; several tiles for a thread block.
+    check(backend, variants_scenario, (Shape){130, 260, 1100, WIDE});
+    check(backend, variants_scenario, (Shape){2, 40000, 130, SPECIAL});
 }
 
 void matmul_follows(void **state) {

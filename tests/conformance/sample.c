@@ -83,7 +83,7 @@ static void sample_scenario(Trial *trial, const void *context) {
 }
 
 static void check(const Backend *backend, Shape shape) {
-    KernelLimits limits = least_limits();
+    KernelLimits limits = kernels_least_limits();
     limits.rows = limits.sample_rows = MAX(shape.rows, 1);
     limits.vocabulary = shape.vocabulary;
     conform(backend, limits, sample_scenario, &shape,

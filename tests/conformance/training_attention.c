@@ -47,7 +47,7 @@ static void backward_scenario(Trial *trial, const void *context) {
 
 static void check(const Backend *backend, Scenario scenario, Shape shape) {
     Heads heads = shape.heads;
-    KernelLimits limits = least_limits();
+    KernelLimits limits = kernels_least_limits();
     limits.rows = MAX(shape.sequences * shape.length, 1);
     limits.context = shape.length;
     limits.heads = heads;

@@ -1,4 +1,5 @@
 // pack_transposed, weight_gradient and embed_backward.
+#include "kernels/backends.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/trial.h"
 
@@ -9,7 +10,7 @@ typedef struct {
 } Shape;
 
 static void check(const Backend *backend, Scenario scenario, Shape shape) {
-    KernelLimits limits = least_limits();
+    KernelLimits limits = kernels_least_limits();
     limits.rows = MAX(shape.tokens, 1);
     limits.depth = MAX(MAX(shape.rows, shape.cols), 1);
     limits.vocabulary = MAX(shape.rows, 1);
@@ -105,6 +106,20 @@ void weight_gradient_conforms_on_large_shapes(void **state) {
                       (Shape){shapes[i][0], shapes[i][1], shapes[i][2], ORDINARY});
 }
 
+static void variants_scenario(Trial *trial, const void *context) {
+    const Shape *shape = context;
+    Kernels k = *trial->k;
+    Tensor gradient = upload_aligned(
+        trial, "gradient", host_operand(trial, shape->tokens, shape->rows, shape->values));
+    Tensor x =
+        upload_aligned(trial, "x", host_operand(trial, shape->tokens, shape->cols, shape->values));
+    for (k.variant = TENSOR_SQUARE_GROUPS; k.variant <= TENSOR_WIDE_GROUPS; k.variant++) {
+        Tensor out = output_aligned(trial, "out", FORMAT_F32, shape->rows, shape->cols);
+        k.weight_gradient(&k, out, gradient, x, false);
+        k.weight_gradient(&k, out, gradient, x, true);
+    }
+}
+
 void weight_gradient_follows(void **state) {
     static const int shapes[][3] = {{3, 5, 0},    {1, 1, 1},     {17, 33, 15}, {9, 130, 33},
                                     {33, 9, 128}, {20, 41, 257}, {5, 7, 2100}, {260, 140, 150}};
@@ -112,6 +127,11 @@ void weight_gradient_follows(void **state) {
         for (Values values = ORDINARY; values <= WIDE; values++)
             check_product(*state, gradient_scenario,
                           (Shape){shapes[i][0], shapes[i][1], shapes[i][2], values});
+    if (!uses_warpgroups(*state))
+        return;
+    // Whole tiles and laps of the ring; several tiles for a thread block.
+    check(*state, variants_scenario, (Shape){130, 260, 500, WIDE});
+    check(*state, variants_scenario, (Shape){3, 40000, 70, WIDE});
 }
 
 // Some tokens lie on each side of the table, and about a third are one and the same.

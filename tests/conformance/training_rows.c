@@ -15,7 +15,7 @@ static void check_extents(const Backend *backend, Scenario scenario) {
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         for (Values values = ORDINARY; values <= WIDE; values++) {
             Extent extent = {sizes[i][0], sizes[i][1], values};
-            KernelLimits limits = least_limits();
+            KernelLimits limits = kernels_least_limits();
             limits.rows = MAX(extent.rows, 1);
             limits.depth = limits.vocabulary = MAX(extent.cols, 1);
             limits.training = true;

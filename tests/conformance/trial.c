@@ -17,20 +17,14 @@ static void require(bool succeeded, const Error *error) {
     exit(error->status);
 }
 
+bool uses_warpgroups(const Backend *backend) {
+    return backend->devices[0]->kind == DEVICE_CUDA && backend->rule == RULE_SM90;
+}
+
 Backend sized_for(const Backend *backend, double products) {
     Backend sized = *backend;
     sized.large = products > (backend->rule == RULE_IEEE ? 2e7 : 1e6);
     return sized;
-}
-
-KernelLimits least_limits(void) {
-    return (KernelLimits){.format = FORMAT_BF16,
-                          .rows = 1,
-                          .sample_rows = 1,
-                          .depth = 1,
-                          .vocabulary = 1,
-                          .context = 1,
-                          .heads = {.query_count = 1, .kv_count = 1, .size = 2, .group_size = 1}};
 }
 
 void *trial_alloc(Trial *trial, size_t count, size_t size) {
@@ -111,6 +105,11 @@ Tensor input(Trial *trial, const char *name, int rows, int cols, Values values) 
 Tensor output(Trial *trial, const char *name, Format format, int rows, int cols) {
     Tensor layout = tensor_dense(NULL, format, rows, cols);
     return send(trial, new_buffer_anywhere(trial, name, layout, OUTPUT_POISON));
+}
+
+Tensor output_aligned(Trial *trial, const char *name, Format format, int rows, int cols) {
+    Tensor layout = {NULL, format, rows, cols, ROUND_UP(cols, 16 / format_size(format))};
+    return send(trial, new_buffer(trial, name, layout, 0, OUTPUT_POISON));
 }
 
 void *upload_words(Trial *trial, const char *name, const void *words, size_t bytes) {

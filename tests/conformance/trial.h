@@ -52,6 +52,9 @@ typedef struct {
 
 typedef void (*Scenario)(Trial *trial, const void *shape);
 
+// Whether it has kernels that only Hopper runs, which need cases of their own.
+bool uses_warpgroups(const Backend *backend);
+
 // The back end for a case of this many multiplications, which may make it a large one.
 Backend sized_for(const Backend *backend, double products);
 
@@ -64,9 +67,6 @@ void conform(const Backend *backend, KernelLimits limits, Scenario scenario, con
 #define CONFORM_IN_BOTH_FORMATS(backend, limits, ...)                                              \
     for (KernelLimits each = (limits); each.format <= FORMAT_F32; each.format++)                   \
     conform(backend, each, __VA_ARGS__)
-
-// Limits that allow next to nothing: a case raises those that it needs, and no further.
-KernelLimits least_limits(void);
 
 // Zeroed host memory that lasts as long as the trial.
 void *trial_alloc(Trial *trial, size_t count, size_t size);
@@ -82,6 +82,7 @@ Tensor output(Trial *trial, const char *name, Format format, int rows, int cols)
 
 // With rows aligned to 16 bytes.
 Tensor upload_aligned(Trial *trial, const char *name, Tensor host);
+Tensor output_aligned(Trial *trial, const char *name, Format format, int rows, int cols);
 
 // An array of structures made of 32-bit words, compared as such.
 void *upload_words(Trial *trial, const char *name, const void *words, size_t bytes);

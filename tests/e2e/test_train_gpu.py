@@ -100,12 +100,17 @@ def test_every_family_generates_and_trains_as_on_a_cpu(tmp_path, name):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_emulated_float8(tmp_path, recipe):
+@pytest.mark.parametrize("emulated", [True, False])
+def test_float8(tmp_path, recipe, emulated, request):
+    if not emulated:
+        request.getfixturevalue("need_hopper")
     flags = [*FLOAT8, f"--float8.recipe_name={recipe}"]
     flags += ["--float8.enable_fsdp_float8_all_gather"] * (recipe == "tensorwise")
     shape = write_shape(tmp_path / "config.json", **FLOAT8_SHAPE)
     job = {"model__flavor": shape, "training__steps": 2, "training__global_batch_size": 4}
     train(tmp_path / "cpu", *flags, **job)
+    if not emulated:
+        flags.remove("--float8.emulate")
     train(tmp_path / "cuda", *flags, *CUDA, gpus=True, **job, **layout(tensor=2, shards=2))
     assert contents(tmp_path / "cuda") == contents(tmp_path / "cpu")
 
