@@ -1,4 +1,5 @@
-target_sources(lockstep_core PRIVATE attention.c contest.c operators.c providers.c table.c work.c)
+target_sources(lockstep_core PRIVATE
+  attention.c contest.c matmul.c operators.c providers.c table.c work.c)
 
 if(LOCKSTEP_TESTS)
   add_executable(kernel_speed bandwidth.c kernel_speed.c)

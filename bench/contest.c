@@ -24,13 +24,27 @@ static bool finish(Work *work, Error *error) {
                        : device_finish(work->device, TIMEOUT_SECONDS, error);
 }
 
+typedef struct {
+    const Operator *op;
+    Work *work;
+    int calls;
+    void *graph; // of them all; may be NULL
+} Batch;
+
+static bool issue_batch(void *context, Error *error) {
+    Batch *batch = context;
+    if (batch->graph)
+        batch->work->device->replay(batch->work->device, batch->graph);
+    for (int call = 0; call < batch->calls && !batch->graph; call++)
+        TRY(batch->op->run(batch->work, error));
+    return true;
+}
+
 // Every rank gets the slowest one's time, so that all make the same number of calls.
-static bool time_batch(const Contest *contest, Work *work, int calls, double *seconds,
-                       Error *error) {
+static bool time_batch(Batch *batch, double *seconds, Error *error) {
+    Work *work = batch->work;
     double start = clock_seconds();
-    for (int call = 0; call < calls; call++)
-        TRY(contest->op->run(work, error));
-    TRY(finish(work, error));
+    TRY(issue_batch(batch, error) && finish(work, error));
     *seconds = clock_seconds() - start;
     if (!work->group)
         return true;
@@ -40,6 +54,16 @@ static bool time_batch(const Contest *contest, Work *work, int calls, double *se
     for (int rank = 0; rank < work->group->size; rank++)
         *seconds = MAX(*seconds, 1e-9 * (double)all[rank]);
     return true;
+}
+
+// A graph always reads the same memory, so it must go through all the copies.
+static bool record_batch(Batch *batch, Error *error) {
+    Work *work = batch->work;
+    double first_replay;
+    batch->calls = MAX(batch->calls, MOST_COPIES);
+    batch->graph =
+        work->device->record(work->device, work->arena, (DeviceWork){issue_batch, batch}, error);
+    return batch->graph && time_batch(batch, &first_replay, error);
 }
 
 static int compare_doubles(const void *left, const void *right) {
@@ -61,21 +85,23 @@ static double median_without_outliers(double *samples, int count) {
 
 static bool time_runs(const Contest *contest, Work *work, double *latency, Error *error) {
     double *samples, seconds, spent = 0;
-    int calls = 1, count = 0;
+    Batch batch = {contest->op, work, 1};
+    int count = 0;
     TRY(ALLOC(work->arena, samples, MOST_SAMPLES, error));
     do {
-        TRY(time_batch(contest, work, calls, &seconds, error));
+        TRY(time_batch(&batch, &seconds, error));
         spent += seconds;
-        calls *= seconds < least_sample_seconds ? 2 : 1;
+        batch.calls *= seconds < least_sample_seconds ? 2 : 1;
     } while (spent < contest->warmup_seconds);
     *latency = seconds;
-    if (calls == 1 && seconds > MAX(slow_seconds, contest->timing_seconds))
+    if (batch.calls == 1 && seconds > MAX(slow_seconds, contest->timing_seconds))
         return true;
+    TRY(!contest->graphs || record_batch(&batch, error));
     spent = 0;
     do {
-        TRY(time_batch(contest, work, calls, &seconds, error));
+        TRY(time_batch(&batch, &seconds, error));
         spent += seconds;
-        samples[count++] = seconds / calls;
+        samples[count++] = seconds / batch.calls;
     } while (spent < contest->timing_seconds && count < MOST_SAMPLES);
     *latency = median_without_outliers(samples, count);
     return true;
@@ -118,14 +144,10 @@ static bool measure(Arena *arena, Arena *row_arena, const Contest *contest, Benc
     Provider provider = contest->providers[index];
     Work work = {arena,        contest->device, shape, contest->forward, contest->backward,
                  provider.isa, provider.exact};
-    work.limits = (KernelLimits){contest->format,
-                                 1,
-                                 1,
-                                 1,
-                                 1,
-                                 1,
-                                 {1, 1, 2, 1},
-                                 .dot = provider.sm90 ? sm90_rule() : (DotRule){0}};
+    work.limits = kernels_least_limits();
+    work.limits.format = contest->format;
+    work.limits.dot = provider.sm90 ? sm90_rule() : (DotRule){0};
+    work.limits.float8_cores = provider.float8;
     Outputs got = {0};
     TRY(!contest->op->collective ||
         group_open(arena, contest->world, contest->device, provider.transport, contest->notices,

@@ -8,7 +8,7 @@ enum { MOST_PROVIDERS = 16 };
 typedef struct {
     char name[24];
     Isa isa;
-    bool exact, sm90;
+    bool exact, sm90, float8;
     TransportChoice transport;
 } Provider;
 
@@ -26,6 +26,7 @@ typedef struct {
     const Operator *op;
     Format format;
     bool forward, backward;
+    bool graphs; // time replays of a CUDA graph
     double warmup_seconds, timing_seconds;
     double relative_tolerance, absolute_tolerance;
     Provider providers[MOST_PROVIDERS]; // the baseline is first

@@ -5,67 +5,6 @@
 #include <limits.h>
 
 typedef struct {
-    Tensor x, out, gradient, x_gradient, weight_gradient;
-    Copies weight, transposed;
-} Matmul;
-
-static Matrix take_matrix(Work *work, Copies *copies, int rows, int cols) {
-    return (Matrix){copies_take(copies), work->limits.format, rows, cols};
-}
-
-static bool pack_copies(Work *work, Tensor source, bool transposed, Copies *copies, Error *error) {
-    const Kernels *k = &work->k;
-    Matrix matrix = {NULL, k->limits.format, transposed ? source.cols : source.rows,
-                     transposed ? source.rows : source.cols};
-    TRY(copies_create(work, k->matrix_bytes(matrix.format, matrix.rows, matrix.cols), copies,
-                      error));
-    matrix.data = copies->data;
-    (transposed ? k->pack_transposed : k->pack)(k, matrix, 0, source);
-    copies_spread(work, copies);
-    return true;
-}
-
-static bool prepare_matmul(Work *work, Error *error) {
-    int m = work->shape.size[0], n = work->shape.size[1], depth = work->shape.size[2];
-    Format format = work->limits.format;
-    Matmul *s;
-    Tensor weight;
-    work->limits.rows = m;
-    work->limits.depth = MAX(depth, work->backward ? n : 0);
-    TRY(ALLOC(work->arena, s, 1, error) && work_open_kernels(work, error) &&
-        work_random(work, format, m, depth, &s->x, error) &&
-        work_random(work, FORMAT_F32, n, depth, &weight, error));
-    TRY(!work->forward || (pack_copies(work, weight, false, &s->weight, error) &&
-                           work_output(work, true, FORMAT_F32, m, n, &s->out, error)));
-    TRY(!work->backward ||
-        (pack_copies(work, weight, true, &s->transposed, error) &&
-         work_random(work, format, m, n, &s->gradient, error) &&
-         work_output(work, true, FORMAT_F32, m, depth, &s->x_gradient, error) &&
-         work_output(work, true, FORMAT_F32, n, depth, &s->weight_gradient, error)));
-    double size = (double)format_size(format), xs = (double)m * depth, outs = (double)m * n;
-    double weights = (double)n * depth;
-    work->flops = 2 * m * weights * (work->forward + 2 * work->backward);
-    work->bytes = work->forward * (size * (xs + weights) + 4 * outs) +
-                  work->backward * (size * (xs + weights + outs) + 4 * (xs + weights));
-    work->state = s;
-    return true;
-}
-
-static bool run_matmul(Work *work, Error *error) {
-    (void)error;
-    const Kernels *k = &work->k;
-    Matmul *s = work->state;
-    int n = work->shape.size[1], depth = work->shape.size[2];
-    if (work->forward)
-        k->matmul(k, s->out, s->x, take_matrix(work, &s->weight, n, depth));
-    if (work->backward) {
-        k->matmul(k, s->x_gradient, s->gradient, take_matrix(work, &s->transposed, depth, n));
-        k->weight_gradient(k, s->weight_gradient, s->gradient, s->x, false);
-    }
-    return true;
-}
-
-typedef struct {
     Tensor x, weight, out, given, gradient, x_gradient, rounded, weight_gradient;
 } Norm;
 
@@ -166,24 +105,11 @@ static bool run_gather(Work *work, Error *error) {
 }
 
 // A CPU's shapes are those of Llama 3.2 1B, and a GPU's those of Llama 3.1 8B.
-static const BenchShape cpu_matmuls[] = {
-    {{1, 8192, 2048}}, {{1, 2048, 8192}}, {{32, 2048, 2048}}, {{256, 2048, 2048}}, {{0}}};
-static const BenchShape gpu_matmuls[] = {
-    {{1, 6144, 4096}},    {{1, 28672, 4096}},    {{1, 4096, 14336}},    {{64, 28672, 4096}},
-    {{2048, 6144, 4096}}, {{2048, 28672, 4096}}, {{2048, 4096, 14336}}, {{0}}};
 static const BenchShape cpu_norms[] = {{{1, 2048}}, {{32, 2048}}, {{1024, 2048}}, {{0}}};
 static const BenchShape gpu_norms[] = {{{1, 4096}}, {{64, 4096}}, {{8192, 4096}}, {{0}}};
 static const BenchShape samples[] = {{{1, 49152}}, {{1, 128256}}, {{32, 128256}}, {{0}}};
 static const BenchShape gathers[] = {{{1, 256}}, {{1, 16384}}, {{256, 1024}}, {{0}}};
 
-static const Operator matmul_operator = {"matmul",
-                                         "(M, N, K)",
-                                         3,
-                                         {cpu_matmuls, gpu_matmuls},
-                                         .has_backward = true,
-                                         .has_products = true,
-                                         .prepare = prepare_matmul,
-                                         .run = run_matmul};
 static const Operator norm_operator = {"rmsnorm",
                                        "(M, H)",
                                        2,

@@ -4,7 +4,7 @@
 #include "kernels/kernels.h"
 #include "parallel/group.h"
 
-enum { MOST_AXES = 6, MOST_OUTPUTS = 4 };
+enum { MOST_AXES = 6, MOST_OUTPUTS = 4, MOST_COPIES = 64 };
 
 typedef struct {
     int size[MOST_AXES]; // those after the operator's last axis are 0
@@ -19,7 +19,7 @@ typedef struct {
     // The provider.
     Isa isa;
     bool exact;
-    KernelLimits limits; // its format and rule; `prepare` sets the rest
+    KernelLimits limits; // its format, rule and float8_cores; `prepare` sets the rest
     Group *group;
 
     // Set by `prepare`.
@@ -48,7 +48,7 @@ extern const Operator *const operators[];
 
 // What the operators' files share.
 
-extern const Operator attention_operator;
+extern const Operator matmul_operator, attention_operator;
 
 bool work_open_kernels(Work *work, Error *error);
 

@@ -8,8 +8,20 @@ typedef struct {
 } Providers;
 
 static void offer(Providers *all, const char *name, Provider provider) {
-    snprintf(provider.name, sizeof provider.name, "%s%s", name, provider.sm90 ? "_sm90" : "");
+    snprintf(provider.name, sizeof provider.name, "%s%s", name,
+             provider.sm90     ? "_sm90"
+             : provider.float8 ? "_fp8"
+                               : "");
     all->list[all->count++] = provider;
+}
+
+static void offer_back_ends(Providers *all, bool gpu, Provider kind) {
+    kind.exact = true;
+    if (gpu)
+        offer(all, "cuda", kind);
+    for (kind.isa = ISA_SCALAR; isa_names[kind.isa] && !gpu; kind.isa++)
+        if (isa_available(kind.isa))
+            offer(all, isa_names[kind.isa], kind);
 }
 
 // The usual baseline comes first.
@@ -23,17 +35,14 @@ static Providers all_providers(const Contest *contest) {
                   (Provider){.exact = true, .transport = transports[i]});
         return all;
     }
-    // Only matmul differs in a GPU's fast mode.
-    if (gpu && strcmp(contest->op->name, "matmul") == 0)
+    bool matmul = contest->op == &matmul_operator, bf16 = contest->format == FORMAT_BF16;
+    if (gpu && matmul) // nothing else differs in fast mode
         offer(&all, "cublas", (Provider){0});
-    bool has_sm90 = contest->op->has_products && contest->format == FORMAT_BF16;
-    for (int sm90 = 0; sm90 <= has_sm90; sm90++) {
-        if (gpu)
-            offer(&all, "cuda", (Provider){.exact = true, .sm90 = sm90});
-        for (Isa isa = ISA_SCALAR; isa_names[isa] && !gpu; isa++)
-            if (isa_available(isa))
-                offer(&all, isa_names[isa], (Provider){.isa = isa, .exact = true, .sm90 = sm90});
-    }
+    offer_back_ends(&all, gpu, (Provider){0});
+    if (bf16 && contest->op->has_products)
+        offer_back_ends(&all, gpu, (Provider){.sm90 = true});
+    if (bf16 && matmul)
+        offer_back_ends(&all, gpu, (Provider){.float8 = true});
     return all;
 }
 

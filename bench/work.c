@@ -1,7 +1,7 @@
 #include "base/numbers.h"
 #include "bench/operators.h"
 
-enum { COLD_BYTES = 256 << 20, MOST_COPIES = 64, TIMEOUT_SECONDS = 600 };
+enum { COLD_BYTES = 256 << 20, TIMEOUT_SECONDS = 600 };
 
 bool work_open_kernels(Work *work, Error *error) {
     work->limits.training = work->backward;

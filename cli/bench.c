@@ -47,7 +47,7 @@ static const Option bench_option_table[] = {
     {"rtol", OPTION_REAL, AT(rtol), "X", "accuracy's relative tolerance", 0, 1e9},
     {"atol", OPTION_REAL, AT(atol), "X", "and its absolute one", 0, 1e9},
     {"csv", OPTION_FLAG, AT(csv), NULL, "put semicolons between the cells"},
-    {"cudagraph", OPTION_FLAG, AT(cudagraph), NULL, NULL},
+    {"cudagraph", OPTION_FLAG, AT(cudagraph), NULL, "time replays of a CUDA graph"},
     {0},
 };
 
@@ -91,8 +91,8 @@ static bool check_options(const World *world, BenchOptions options, Error *error
     if (options.op < 0)
         return BAD_INPUT(error, "give --op matmul, attention, rmsnorm, sample or all_gather");
     const Operator *op = operators[options.op];
-    if (options.cudagraph)
-        return BAD_INPUT(error, "--cudagraph is not available: this version captures no graphs");
+    if (options.cudagraph && op->collective)
+        return BAD_INPUT(error, "--cudagraph cannot capture %s", op->name);
     if ((options.mode == BACKWARD || options.mode == BOTH) && !op->has_backward)
         return BAD_INPUT(error, "%s has no backward pass, so --mode must be fwd", op->name);
     if (op->collective && world->size == 1)
@@ -131,6 +131,7 @@ static bool run_bench(Invocation *invocation, Error *error) {
                        .format = options.dtype,
                        .forward = options.mode != BACKWARD,
                        .backward = options.mode == BACKWARD || options.mode == BOTH,
+                       .graphs = options.cudagraph,
                        .warmup_seconds = options.warmup / 1e3,
                        .timing_seconds = options.iterations / 1e3,
                        .relative_tolerance = options.rtol,
@@ -139,6 +140,8 @@ static bool run_bench(Invocation *invocation, Error *error) {
     TRY(place_rank(arena, world, options.device, options.threads, contest.notices, &contest.device,
                    error));
     bool valid =
+        (!contest.graphs || contest.device->record ||
+         BAD_INPUT(error, "--cudagraph needs a GPU")) &&
         metrics_parse(options.metrics, &metrics, error) &&
         choose_shapes(arena, options, &contest, error) &&
         contest_choose_providers(&contest, options.only, options.skip, options.baseline, error);

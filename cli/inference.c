@@ -23,6 +23,8 @@ const Option engine_option_table[] = {
      1, LARGEST_BATCH},
     {"prefill-chunk", OPTION_INT, offsetof(Inference, workload.prefill_chunk), "N",
      "prompt tokens in a pass (default 256; 2048 on GPUs)", 1, LARGEST_PREFILL_CHUNK},
+    {"cudagraph", OPTION_FLAG, offsetof(Inference, workload.graphs), NULL,
+     "decode as one CUDA graph, on a single GPU"},
     {"save-logits", OPTION_STRING, offsetof(Inference, logits_path), "FILE",
      "write every row of logits as safetensors"},
     {0},

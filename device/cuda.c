@@ -99,6 +99,44 @@ static size_t cuda_free_bytes(Device *device) {
     return available;
 }
 
+static void destroy_graph(void *graph) {
+    cudaGraphExecDestroy(graph);
+}
+
+static bool capture(Device *device, DeviceWork work, cudaGraph_t *graph, Error *error) {
+    const char *doing = "capturing a graph";
+    TRY(cuda_succeeded(device,
+                       cudaStreamBeginCapture(device->stream, cudaStreamCaptureModeThreadLocal),
+                       doing, error));
+    // Nothing runs during a capture, so what fails in it is no failure of the device.
+    Error earlier = device->failure;
+    device->failure = (Error){0};
+    bool issued = work.issue(work.context, error);
+    cuda_issued(device, cudaStreamEndCapture(device->stream, graph), doing);
+    if (issued && device->failure.status != STATUS_OK) {
+        *error = device->failure;
+        issued = false;
+    }
+    device->failure = earlier;
+    cudaGetLastError();
+    return issued;
+}
+
+static void *cuda_record(Device *device, Arena *arena, DeviceWork work, Error *error) {
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t ready = NULL;
+    bool recorded = capture(device, work, &graph, error) &&
+                    cuda_succeeded(device, cudaGraphInstantiateWithFlags(&ready, graph, 0),
+                                   "preparing a graph", error);
+    if (graph)
+        cudaGraphDestroy(graph);
+    return recorded && arena_own(arena, destroy_graph, ready, error) ? ready : NULL;
+}
+
+static void cuda_replay(Device *device, void *graph) {
+    cuda_issued(device, cudaGraphLaunch(graph, device->stream), "starting a graph");
+}
+
 // NULL if the status means something other than an absent GPU.
 static const char *why_absent(cudaError_t status) {
     int driver_version = 0;
@@ -149,7 +187,9 @@ bool device_open_cuda(Arena *arena, int index, Device **out, Error *error) {
                        .alloc_host = cuda_alloc_host,
                        .copy = cuda_copy,
                        .poll = cuda_poll,
-                       .free_bytes = cuda_free_bytes};
+                       .free_bytes = cuda_free_bytes,
+                       .record = cuda_record,
+                       .replay = cuda_replay};
     snprintf(device->name, sizeof device->name, "GPU %d", index);
     struct cudaDeviceProp properties;
     cudaStream_t stream;

@@ -10,6 +10,12 @@ typedef enum { DEVICE_CPU, DEVICE_CUDA } DeviceKind;
 
 typedef struct Device Device;
 
+// Issues work to a device, and neither allocates nor waits.
+typedef struct {
+    bool (*issue)(void *context, Error *error);
+    void *context;
+} DeviceWork;
+
 struct Device {
     DeviceKind kind;
     Threads *threads;       // a CPU's; NULL on a GPU
@@ -29,6 +35,11 @@ struct Device {
     // Says whether all issued work has ended, without waiting. False if any of it failed.
     bool (*poll)(Device *device, bool *idle, Error *error);
     size_t (*free_bytes)(Device *device);
+
+    // A GPU's; NULL on a CPU. Makes a graph of the work without running it, or gives NULL with the
+    // error set and the device as it was. A replay repeats its arguments, and reads memory afresh.
+    void *(*record)(Device *device, Arena *arena, DeviceWork work, Error *error);
+    void (*replay)(Device *device, void *graph);
 };
 
 bool device_open_cpu(Arena *arena, int thread_count, Device **device, Error *error);

@@ -52,18 +52,21 @@ static SampleRequest sample_request(const Engine *engine, Output output) {
     return request;
 }
 
-// Leaves the results, the logits and the final residual of these outputs in host memory.
-static bool sample_outputs(Engine *engine, const Pass *pass, Range outputs, Error *error) {
-    Runtime *runtime = engine->runtime;
-    Device *device = runtime->device;
-    const Kernels *k = &engine->model.kernels;
-    int count = range_size(outputs);
-    for (int i = 0; i < count; i++) {
+static void write_sample_requests(const Engine *engine, const Pass *pass, Range outputs) {
+    for (int i = 0; i < range_size(outputs); i++) {
         Output output = output_for(engine, pass->output_labels[outputs.begin + i]);
         if (output.response->logit_rows == 0)
             start_sequence(engine, output);
         engine->sample_requests[i] = sample_request(engine, output);
     }
+}
+
+// Sends the results, the logits and the final residual of these outputs to host memory.
+static bool issue_sampling(Engine *engine, const Pass *pass, Range outputs, Error *error) {
+    Runtime *runtime = engine->runtime;
+    Device *device = runtime->device;
+    const Kernels *k = &engine->model.kernels;
+    int count = range_size(outputs);
     device_copy_bytes(device, engine->device_sample_requests, engine->sample_requests,
                       count * sizeof(SampleRequest));
     Tensor logits = tensor_rows(engine->activations.logits, 0, count);
@@ -78,7 +81,7 @@ static bool sample_outputs(Engine *engine, const Pass *pass, Range outputs, Erro
     device->copy(device, tensor_rows(engine->host_residual, 0, count), residual);
     if (engine->host_logits.data != logits.data)
         device->copy(device, tensor_rows(engine->host_logits, 0, count), logits);
-    return group_finish(runtime->everyone, error);
+    return true;
 }
 
 // The expected tokens are on their way through the model, whatever is drawn before them.
@@ -170,16 +173,42 @@ bool engine_accept(Engine *engine, const RowLabel *labels, int count, Listener l
     return true;
 }
 
+typedef struct {
+    Engine *engine;
+    Pass pass;
+} Decoding;
+
+static bool issue_decoding(void *context, Error *error) {
+    Decoding *decoding = context;
+    Engine *engine = decoding->engine;
+    return forward(&engine->model, &decoding->pass, &engine->activations, error) &&
+           issue_sampling(engine, &decoding->pass, (Range){0, decoding->pass.count}, error);
+}
+
+static bool decode_as_graph(Engine *engine, Pass pass, Listener listener, Error *error) {
+    // So that one graph serves a whole block of keys.
+    pass.longest = MIN(ROUND_UP(pass.longest, KEY_BLOCK), engine->model.setup.context);
+    write_sample_requests(engine, &pass, (Range){0, pass.count});
+    return pass_graph_issue(engine->graph, (PassShape){pass.count, pass.longest},
+                            (DeviceWork){issue_decoding, &(Decoding){engine, pass}}, error) &&
+           group_finish(engine->runtime->everyone, error) &&
+           engine_accept(engine, pass.output_labels, pass.count, listener, error);
+}
+
 static bool run_pass(Engine *engine, const Pass *pass, Listener listener, Error *error) {
     Runtime *runtime = engine->runtime;
+    int piece = engine->model.setup.logit_rows;
+    if (engine->graph && pass->output_count == pass->count && pass->count <= piece)
+        return decode_as_graph(engine, *pass, listener, error);
     for (int row = 0; row < pass->count; row++)
         TRY(fault_interrupt(&runtime->fault, runtime->world, pass->labels[row].sequence,
                             pass->labels[row].step, error));
     TRY(forward(&engine->model, pass, &engine->activations, error));
-    int piece = engine->model.setup.logit_rows;
     for (int first = 0; first < pass->output_count; first += piece) {
         Range outputs = {first, MIN(first + piece, pass->output_count)};
-        TRY(sample_outputs(engine, pass, outputs, error) &&
+        write_sample_requests(engine, pass, outputs);
+        TRY(issue_sampling(engine, pass, outputs, error) &&
+            group_finish(runtime->everyone, error) &&
             engine_accept(engine, pass->output_labels + first, range_size(outputs), listener,
                           error));
     }

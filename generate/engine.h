@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/digest.h"
+#include "generate/pass_graph.h"
 #include "generate/scheduler.h"
 #include "generate/step_check.h"
 #include "model/source.h"
@@ -42,6 +43,7 @@ typedef struct {
     Activations activations;
     Scheduler scheduler;
     Observer *observer;
+    PassGraph *graph; // NULL if every pass is issued afresh
     SlotState *slot_states;
     Tensor host_logits, host_residual;
     SampleRequest *sample_requests, *device_sample_requests;

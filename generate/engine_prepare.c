@@ -164,6 +164,22 @@ static bool create_sampling_buffers(Arena *arena, Engine *engine, Extent extent,
            (engine->device_sample_results = device->alloc(device, arena, result_bytes, error));
 }
 
+// Collectives and probes wait for the device, which a graph cannot do.
+static bool open_graph(Arena *arena, Engine *engine, Error *error) {
+    Runtime *runtime = engine->runtime;
+    if (!engine->workload->graphs)
+        return true;
+    const char *obstacle = runtime->world->size > 1   ? "with several ranks"
+                           : !runtime->device->record ? "on a CPU"
+                           : engine->observer || runtime->fault.kind != FAULT_NONE
+                               ? "with --inject or --trace-level op"
+                               : NULL;
+    if (obstacle)
+        notice(runtime->notices, "--cudagraph does nothing %s", obstacle);
+    return obstacle ||
+           pass_graph_create(arena, runtime->device, runtime->notices, &engine->graph, error);
+}
+
 static bool allocate_and_load(Arena *arena, Engine *engine, Extent extent, Error *error) {
     Model *model = &engine->model;
     TRY(kv_cache_create(arena, model, model->config.layers, extent.slots, extent.pages,
@@ -177,7 +193,7 @@ static bool allocate_and_load(Arena *arena, Engine *engine, Extent extent, Error
     return scheduler_allocate(arena, &engine->scheduler, extent.rows, error) &&
            create_sampling_buffers(arena, engine, extent, error) &&
            probe_open(arena, engine->runtime, model, (RowSink){0}, &engine->observer, error) &&
-           model_load(model, engine->source, error);
+           open_graph(arena, engine, error) && model_load(model, engine->source, error);
 }
 
 // Scoring needs every row's logits, and op traces and faults in an op name each sequence's own

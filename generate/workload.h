@@ -33,6 +33,7 @@ typedef struct {
     int chat;          // the ChatFormat of the prompts
     int max_batch;     // sequences in flight
     int prefill_chunk; // prompt tokens in a pass; 0 to suit the devices
+    bool graphs;       // decode as CUDA graphs
 } Workload;
 
 enum { LARGEST_BATCH = 1 << 15, LARGEST_PREFILL_CHUNK = 1 << 20 };

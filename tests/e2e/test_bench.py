@@ -68,6 +68,14 @@ def test_choosing_providers_and_inputs():
     assert "sm90" not in run("bench", "--op=matmul", shapes[0], "--precision=f32", *QUICK).stdout
 
 
+def test_float8_is_coarse_but_the_same_everywhere():
+    flags = ["--shape", SHAPES["matmul"], "--mode=fwd_bwd", "--metrics=accuracy,bitwise"]
+    row, _ = table("matmul", *flags, "--rtol=0", "--atol=4")  # the sums have deviations up to 12
+    assert (row["scalar_fp8-accuracy"], row["scalar_fp8-bitwise"]) == ("1", "0")
+    row, _ = table("matmul", *flags, "--baseline=scalar_fp8")
+    assert all(row[f"{isa}_fp8-bitwise"] == "1" for isa in others())
+
+
 def test_a_failure_stays_in_its_cell():
     shapes = ["--shape=1,2,1,1,9,4", "--shape=1,2,1,9,9,4"]
     failed, ran, average = table("attention", *shapes, "--mode=bwd", "--metrics=latency,gbps")
@@ -97,7 +105,8 @@ def test_all_gather():
         (["--op=matmul", "--only=scalar", "--skip=scalar"], "no provider"),
         (["--op=matmul", "--metrics=latency,"], "--metrics"),
         (["--op=matmul", "--input-id=99"], "--input-id"),
-        (["--op=matmul", "--cudagraph"], "--cudagraph"),
+        (["--op=matmul", "--cudagraph"], "--cudagraph needs a GPU"),
+        (["--op=all_gather", "--cudagraph"], "cannot capture"),
         *((["--op=rmsnorm", f"--shape={bad}"], "(M, H)") for bad in ("1", "1,2,3", "0,1", "1,x")),
     ],
 )

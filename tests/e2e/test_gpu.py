@@ -1,5 +1,6 @@
 """A GPU gives the CPU's bits. These tests need pytest alone: no network and no other package."""
 
+import csv
 import functools
 import json
 
@@ -85,6 +86,26 @@ def test_a_batch_has_the_cpus_bits_after_every_op(batch, dtype, tmp_path):
 def test_an_untraced_batch(batch, dtype, layout):
     args = [*batch, "--dtype", dtype, "--logprobs", "processed"]
     assert bits(on_gpu(*args, *layout)) == cpu_bits(*args)
+
+
+@pytest.mark.parametrize("flag", ["--cudagraph", "--autotune"])
+def test_a_speed_flag_changes_no_bit(model, flag):
+    # The graph is recorded anew when the longer sequence passes 128 keys.
+    args = [*EXACT, "--model", model, ids(random_tokens(100)), ids(random_tokens(120))]
+    args += ["--max-new-tokens", 40, "--ignore-eos"]
+    done = run("generate", *args, *CUDA, flag, "--out", gpus=True)
+    assert "graph" not in done.stderr
+    assert "changes bits" not in done.stderr
+    assert bits(json.loads(done.stdout)) == cpu_bits(*args)
+
+
+@pytest.mark.usefixtures("need_hopper")
+def test_bench_in_graphs():
+    flags = ["--op=matmul", "--shape=300,200,150", "--mode=fwd_bwd", "--metrics=accuracy,latency"]
+    done = run("bench", *flags, *CUDA, "--cudagraph", "--csv", "--iter=1", gpus=True)
+    row = next(csv.DictReader(done.stdout.splitlines(), delimiter=";"))
+    assert (row["cuda-accuracy"], row["cuda_sm90-accuracy"]) == ("1", "1")
+    assert float(row["cuda_fp8-latency"]) > 0
 
 
 def test_scoring_from_f16_files(tmp_path):

@@ -78,6 +78,41 @@ static void a_failure_stays_for_every_poll(void **state) {
     }
 }
 
+typedef struct {
+    Device *gpu;
+    uint16_t *to, *from;
+    bool waits; // which cannot be recorded
+} Relay;
+
+static bool relay(void *context, Error *failure) {
+    Relay *work = context;
+    device_copy_bytes(work->gpu, work->to, work->from, 4);
+    return !work->waits || device_finish(work->gpu, TIMEOUT_SECONDS, failure);
+}
+
+static void a_graph_runs_only_when_replayed_and_reads_memory_afresh(void **state) {
+    (void)state;
+    Device *gpu = open_gpu();
+    Relay work = {gpu, alloc_in(gpu, PINNED), alloc_in(gpu, PINNED)};
+    work.from[0] = 1;
+    void *graph = gpu->record(gpu, &arena, (DeviceWork){relay, &work}, &error);
+    assert_ok(graph && device_finish(gpu, TIMEOUT_SECONDS, &error), error);
+    assert_int_equal(work.to[0], 0);
+    for (; work.from[0] < 4; work.from[0]++) {
+        gpu->replay(gpu, graph);
+        assert_ok(device_finish(gpu, TIMEOUT_SECONDS, &error), error);
+        assert_int_equal(work.to[0], work.from[0]);
+    }
+}
+
+static void a_failed_capture_leaves_the_gpu_usable(void **state) {
+    (void)state;
+    Device *gpu = open_gpu();
+    Relay work = {gpu, alloc_in(gpu, PINNED), alloc_in(gpu, PINNED), .waits = true};
+    assert_null(gpu->record(gpu, &arena, (DeviceWork){relay, &work}, &error));
+    check_copy(gpu, ON_GPU, COLS, PINNED, COLS);
+}
+
 static void an_absent_index_is_refused(void **state) {
     (void)state;
     Device *gpu;
@@ -89,6 +124,8 @@ int main(void) {
         cmocka_unit_test(copies_take_any_strides_and_direction),
         cmocka_unit_test(running_out_of_memory_leaves_the_gpu_usable),
         cmocka_unit_test(a_failure_stays_for_every_poll),
+        cmocka_unit_test(a_graph_runs_only_when_replayed_and_reads_memory_afresh),
+        cmocka_unit_test(a_failed_capture_leaves_the_gpu_usable),
         cmocka_unit_test(an_absent_index_is_refused),
     };
     int count;
