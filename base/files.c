@@ -259,3 +259,19 @@ bool draft_commit(Draft *draft, uint64_t size, Error *error) {
     draft->has_name = false;
     return true;
 }
+
+bool folder_create_for(Arena *arena, const char *path, Error *error) {
+    const char *folder = path_beside(arena, path, ".", error);
+    return folder && folder_create(folder, error);
+}
+
+bool file_replace(const char *path, Text contents, Error *error) {
+    Arena scratch = {0};
+    Draft *draft;
+    bool written = folder_create_for(&scratch, path, error) &&
+                   draft_open(&scratch, path, &draft, error) &&
+                   draft_write_at(draft, 0, contents.data, contents.size, error) &&
+                   draft_commit(draft, contents.size, error);
+    arena_release(&scratch);
+    return written;
+}

@@ -24,6 +24,9 @@ char *path_unused(Arena *arena, const char *path, const char *label, Error *erro
 // Creates a folder and its missing parents.
 bool folder_create(const char *path, Error *error);
 
+// The same for the folder that is to hold `path`.
+bool folder_create_for(Arena *arena, const char *path, Error *error);
+
 // The whole of a file or pipe, followed by a NUL.
 bool file_read(Arena *arena, const char *path, Text *contents, Error *error);
 
@@ -66,3 +69,6 @@ bool draft_open(Arena *arena, const char *path, Draft **draft, Error *error);
 bool draft_write_at(Draft *draft, uint64_t offset, const void *bytes, size_t size, Error *error);
 bool draft_read_at(Draft *draft, uint64_t offset, void *bytes, size_t size, Error *error);
 bool draft_commit(Draft *draft, uint64_t size, Error *error);
+
+// Replaces a file whole, creating its folder if need be.
+bool file_replace(const char *path, Text contents, Error *error);

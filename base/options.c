@@ -177,6 +177,10 @@ static bool parse_flag(Arena *arena, const OptionGroup *groups, int count, char 
     Match match = find_option(groups, name);
     if (!match.option && !text && (match = find_negated(groups, name)).option)
         text = "false";
+    if (strcmp(label, "-n") == 0 || strcmp(label, "-np") == 0)
+        return BAD_INPUT(error, "unknown flag %s; to set the ranks, start with mpirun -n N", label);
+    if (strchr(label, ' '))
+        return BAD_INPUT(error, "unknown flag '%s'; a flag and its value are two arguments", label);
     const char *nearest = match.option ? match.option->name : nearest_option(groups, name);
     if (!nearest)
         return BAD_INPUT(error, "unknown flag %s; this command takes none", label);

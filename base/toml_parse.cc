@@ -6,11 +6,18 @@
 
 namespace {
 
+// Settings become C strings, which a NUL would cut short.
+std::string_view without_nul(std::string_view text, const toml::node &node) {
+    if (text.find('\0') != std::string_view::npos)
+        throw toml::parse_error("no key or setting takes a NUL character", node.source());
+    return text;
+}
+
 void convert(ValueBuilder &builder, const toml::node &node, Value &value) {
     if (const auto *table = node.as_table()) {
         Value *item = builder.set_items(value, VALUE_TABLE, table->size());
         for (const auto &[key, child] : *table) {
-            item->key = builder.text(key.str());
+            item->key = builder.text(without_nul(key.str(), child));
             convert(builder, child, *item++);
         }
     } else if (const auto *array = node.as_array()) {
@@ -18,7 +25,7 @@ void convert(ValueBuilder &builder, const toml::node &node, Value &value) {
         for (const toml::node &child : *array)
             convert(builder, child, *item++);
     } else if (const auto *string = node.as_string()) {
-        builder.set_string(value, string->get());
+        builder.set_string(value, without_nul(string->get(), node));
     } else if (const auto *integer = node.as_integer()) {
         ValueBuilder::set_integer(value, integer->get());
     } else if (const auto *real = node.as_floating_point()) {

@@ -38,6 +38,11 @@ static double read_number(const char *path, const char *key, double otherwise) {
     return end == value ? otherwise : number;
 }
 
+const char *system_variable(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
 void system_processor_name(char *name, size_t capacity) {
     if (!read_field("/proc/cpuinfo", "model name", name, capacity))
         snprintf(name, capacity, "CPU");

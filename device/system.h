@@ -1,7 +1,10 @@
-// What Linux says about this host's processors and memory.
+// What Linux says about this host's processors and memory, and this process.
 #pragma once
 
 #include <stddef.h>
+
+// An environment variable; NULL if it is unset or empty.
+const char *system_variable(const char *name);
 
 void system_processor_name(char *name, size_t capacity);
 

@@ -60,18 +60,6 @@ bool folder_lock(Arena *arena, const char *path, Error *error) {
                      path);
 }
 
-bool file_replace(const char *path, Text contents, Error *error) {
-    Arena scratch = {0};
-    Draft *draft;
-    const char *folder = arena_printf(&scratch, error, "%.*s.", (int)(basename(path) - path), path);
-    bool written = folder && folder_create(folder, error) &&
-                   draft_open(&scratch, path, &draft, error) &&
-                   draft_write_at(draft, 0, contents.data, contents.size, error) &&
-                   draft_commit(draft, contents.size, error);
-    arena_release(&scratch);
-    return written;
-}
-
 static bool read_end(Arena *scratch, const char *path, char *bytes, size_t *size, Error *error) {
     File *file;
     TRY(file_open(scratch, path, &file, error));

@@ -19,8 +19,5 @@ bool folder_renew(const char *path, Error *error);
 // Keeps other runners out of a folder until the arena is released.
 bool folder_lock(Arena *arena, const char *path, Error *error);
 
-// Replaces a file whole, creating its folder if need be.
-bool file_replace(const char *path, Text contents, Error *error);
-
 // The last few lines of a file; empty if there is no such file.
 bool file_read_tail(Arena *arena, const char *path, Text *tail, Error *error);

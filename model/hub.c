@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/numbers.h"
+#include "device/system.h"
 
 #include <stdlib.h>
 
@@ -9,14 +10,9 @@
 
 enum { LONGEST_PART = 96, COMMIT_DIGITS = 40, DEFAULT_SILENCE_SECONDS = 10 };
 
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static bool is_on(const char *name) {
     static const char *const words[] = {"1", "on", "yes", "true"};
-    const char *value = variable(name);
+    const char *value = system_variable(name);
     for (size_t i = 0; value && i < COUNT_OF(words); i++)
         if (strcasecmp(value, words[i]) == 0)
             return true;
@@ -25,11 +21,11 @@ static bool is_on(const char *name) {
 
 // The path in `chosen` if that is not NULL, or else `name` in the folder of HF_HOME.
 static char *find_place(Arena *arena, const char *chosen, const char *name, Error *error) {
-    const char *home = variable("HOME") ? variable("HOME") : "", *below = "";
+    const char *home = system_variable("HOME") ? system_variable("HOME") : "", *below = "";
     if (chosen)
         name = "";
-    else if (!(chosen = variable("HF_HOME"))) {
-        chosen = variable("XDG_CACHE_HOME") ? variable("XDG_CACHE_HOME") : "~/.cache";
+    else if (!(chosen = system_variable("HF_HOME"))) {
+        chosen = system_variable("XDG_CACHE_HOME") ? system_variable("XDG_CACHE_HOME") : "~/.cache";
         below = "/huggingface";
     }
     bool in_home = strncmp(chosen, "~/", 2) == 0;
@@ -75,8 +71,8 @@ bool hub_repository(Arena *arena, const char *name, HubRepository *out, Error *e
         return BAD_INPUT(error, "'%s' does not exist, and is no hub name (ORG/NAME[@REVISION])",
                          name);
     int slash = (int)strcspn(name, "/"), end = (int)strcspn(name, "@");
-    const char *chosen = variable("HF_HUB_CACHE"), *own;
-    chosen = chosen ? chosen : variable("HUGGINGFACE_HUB_CACHE");
+    const char *chosen = system_variable("HF_HUB_CACHE"), *own;
+    chosen = chosen ? chosen : system_variable("HUGGINGFACE_HUB_CACHE");
     *out = (HubRepository){.name = name, .revision = name[end] ? name + end + 1 : NULL};
     const char *revision = out->revision ? out->revision : "main";
     return (out->id = arena_printf(arena, error, "%.*s", end, name)) &&
@@ -124,7 +120,7 @@ bool hub_resolve(Arena *arena, const char *name, const char **path, Error *error
 }
 
 static bool read_seconds(const char *name, double *seconds, Error *error) {
-    const char *text = variable(name);
+    const char *text = system_variable(name);
     char *end = NULL;
     long whole = text ? strtol(text, &end, 10) : DEFAULT_SILENCE_SECONDS;
     *seconds = (double)whole;
@@ -133,7 +129,7 @@ static bool read_seconds(const char *name, double *seconds, Error *error) {
 }
 
 bool hub_settings(Arena *arena, HubSettings *settings, Error *error) {
-    const char *endpoint = variable("HF_ENDPOINT");
+    const char *endpoint = system_variable("HF_ENDPOINT");
     endpoint = endpoint ? endpoint : "https://huggingface.co";
     int size = (int)strlen(endpoint);
     while (size > 0 && endpoint[size - 1] == '/')
@@ -151,13 +147,13 @@ bool hub_token(Arena *arena, const char **token, Error *error) {
     *token = NULL;
     if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
         return true;
-    const char *source = variable("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
-    const char *word = variable(source);
+    const char *source = system_variable("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
+    const char *word = system_variable(source);
     if (word) {
         Text text = text_trim(text_of(word));
         TRY(word = arena_printf(arena, error, "%.*s", (int)text.size, text.data));
     } else {
-        TRY(source = find_place(arena, variable("HF_TOKEN_PATH"), "/token", error));
+        TRY(source = find_place(arena, system_variable("HF_TOKEN_PATH"), "/token", error));
         TRY(!path_exists(source) || read_word(arena, source, &word, error));
     }
     // A line break would start a header of its own.

@@ -17,11 +17,6 @@ typedef struct {
     bool in_doubt; // about a file that the cache neither has nor knows to be absent
 } Fetch;
 
-static bool create_parent(Arena *arena, const char *path, Error *error) {
-    const char *parent = path_beside(arena, path, "", error);
-    return parent && folder_create(parent, error);
-}
-
 static bool is_cached(Fetch *fetch, const char *name) {
     const char *path = path_join(fetch->arena, fetch->snapshot, name, &(Error){0});
     return path && path_exists(path);
@@ -39,7 +34,7 @@ static bool ask_hub(Fetch *fetch, const char *name, const char *path, const char
         return folder_create(fetch->snapshot, error) &&
                hub_blob_install(&fetch->client, &file, path, error);
     // A 404 that names no commit may be a proxy's, so it is not remembered.
-    return !file.commit || (create_parent(arena, absence, error) &&
+    return !file.commit || (folder_create_for(arena, absence, error) &&
                             file_open_with(arena, absence, O_WRONLY | O_CREAT, &mark, error));
 }
 
@@ -126,13 +121,6 @@ static bool find_commit(Fetch *fetch, const char **commit, Error *error) {
            BAD_INPUT(error, "%s has no such model (HTTP 404)", http_home(client->http));
 }
 
-static bool write_reference(Arena *arena, const char *path, const char *commit, Error *error) {
-    Draft *draft;
-    return create_parent(arena, path, error) && draft_open(arena, path, &draft, error) &&
-           draft_write_at(draft, 0, commit, strlen(commit), error) &&
-           draft_commit(draft, strlen(commit), error);
-}
-
 // The reference moves last, so an update that is cut short leaves the old commit in use.
 static bool fetch_online(Fetch *fetch, const char *cached, bool follows, Error *error) {
     const char *commit = cached;
@@ -140,7 +128,7 @@ static bool fetch_online(Fetch *fetch, const char *cached, bool follows, Error *
            ((cached && !follows) || find_commit(fetch, &commit, error)) &&
            fetch_commit(fetch, commit, error) &&
            ((cached && strcmp(commit, cached) == 0) ||
-            write_reference(fetch->arena, fetch->client.repository.reference, commit, error));
+            file_replace(fetch->client.repository.reference, text_of(commit), error));
 }
 
 static bool fetch_repository(Fetch *fetch, Error *error) {

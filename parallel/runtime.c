@@ -1,5 +1,6 @@
 #include "parallel/runtime.h"
 
+#include "device/system.h"
 #include "parallel/agreement.h"
 #include "parallel/placement.h"
 
@@ -66,24 +67,19 @@ double runtime_early_timeout(int count, char **arguments) {
     return seconds;
 }
 
-static const char *from_environment(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static bool complete_trace_options(RuntimeOptions *options, Error *error) {
     static const Option level = {"", OPTION_CHOICE, AT(trace_level), .choices = level_names};
     if (!options->trace_folder)
-        options->trace_folder = from_environment("LOCKSTEP_TRACE");
+        options->trace_folder = system_variable("LOCKSTEP_TRACE");
     if (options->trace_level >= 0)
         return options->trace_folder || BAD_INPUT(error, "--trace-level needs --trace DIR");
-    const char *name = from_environment("LOCKSTEP_TRACE_LEVEL");
+    const char *name = system_variable("LOCKSTEP_TRACE_LEVEL");
     return option_set(&level, options, "LOCKSTEP_TRACE_LEVEL", name ? name : "step", error);
 }
 
 static bool read_traced_values(const RuntimeOptions *options, RecordKey *key, Error *error) {
     const char *text =
-        options->traced_values ? options->traced_values : from_environment("LOCKSTEP_TRACE_VALUES");
+        options->traced_values ? options->traced_values : system_variable("LOCKSTEP_TRACE_VALUES");
     if (!text)
         return true;
     char *step, *name = NULL;

@@ -63,8 +63,10 @@ static bool load_document(Arena *scratch, Data *data, Error *error) {
     const int32_t *ids = (const int32_t *)data->tokens->data;
     for (size_t i = 0; i < data->tokens->size / sizeof *ids; i++)
         if (ids[i] >= config->shape.vocabulary)
-            return BAD_INPUT(error,
-                             "the data has the token id %d, and the model's vocabulary has %d",
+            return BAD_INPUT(error, "%s the token id %d, and the model's vocabulary has %d",
+                             ids[i] == config->begin_token         ? "bos_token_id is"
+                             : config_is_end_token(config, ids[i]) ? "eos_token_id is"
+                                                                   : "the data has",
                              ids[i], config->shape.vocabulary);
     data->loaded = true;
     return buffer_check(data->tokens, error);

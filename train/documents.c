@@ -120,8 +120,8 @@ static bool recognize(Documents *documents, Error *error) {
         if (text_starts_with(start, refused[i].start))
             return BAD_INPUT(error, "%s is %s; convert it to UTF-8 text or JSON Lines", path,
                              refused[i].kind);
-    documents->first = text_starts_with(start, "\xef\xbb\xbf") ? 3 : 0;
-    start = (Text){start.data + documents->first, start.size - documents->first};
+    start = text_without_byte_order_mark(start);
+    documents->first = documents->window->size - start.size;
     const char *dot = strrchr(basename(path), '.'), *ending = dot ? dot : "";
     documents->is_json = strcasestr(ending, "json") ||
                          (strcasecmp(ending, ".txt") != 0 && text_starts_with(start, "{\""));

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from harness import refused, run
-from training import documents, keys, metrics, train, train_arguments, write_documents
+from training import documents, keys, metrics, train, train_arguments, write_documents, write_shape
 
 
 def settings(*args):
@@ -57,6 +57,8 @@ def test_old_spellings_and_overrides(tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        ('[training]\ndataset_path = "a\\u0000b"', "line 2: no key or setting takes a NUL"),
+        ('[training]\n"steps\\u0000" = 3', "line 2: no key or setting takes a NUL"),
         ("[training]\nstep = 3", "unknown key training.step; the nearest is training.steps"),
         ("[training]\nsteps = 1.5", "training.steps must be an integer"),
         ("[training]\nsteps = ", "line 2"),
@@ -156,6 +158,12 @@ def test_every_form_of_the_data_gives_the_same_run(tmp_path):
 def test_bad_data(tmp_path, name, data, words):
     (tmp_path / name).write_bytes(data)
     refused(train_arguments(tmp_path, training__dataset_path=tmp_path / name), name, words)
+
+
+@pytest.mark.parametrize("key", ["bos_token_id", "eos_token_id"])
+def test_a_special_token_beyond_the_vocabulary(tmp_path, key):
+    shape = write_shape(tmp_path / "config.json", **{key: 9999})
+    refused(train_arguments(tmp_path / "out", model__flavor=shape), f"{key} is the token id 9999")
 
 
 def test_a_text_file_in_a_folder_named_like_json(tmp_path):

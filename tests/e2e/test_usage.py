@@ -25,6 +25,8 @@ from tiny_models import read_logits
     ("flags", "words"),
     [
         (["--temprature", 1], ["--temprature", "nearest is --temperature"]),
+        (["-n", 8], ["mpirun -n"]),
+        (["--seed 42"], ["two arguments"]),
         (["-seed", 1], ["nearest is --seed"]),
         (["--"], ["unknown flag"]),
         (["hello"], ["unexpected argument 'hello'"]),
