@@ -60,6 +60,11 @@ static bool time_batch(Batch *batch, double *seconds, Error *error) {
 static bool record_batch(Batch *batch, Error *error) {
     Work *work = batch->work;
     double first_replay;
+    for (int i = 0; i < work->output_count; i++) { // so that it is the graph's that are compared
+        Tensor out = work->outputs[i], zeros;
+        TRY(work_tensor(work, out.format, out.rows, out.cols, &zeros, error));
+        work->device->copy(work->device, out, zeros);
+    }
     batch->calls = MAX(batch->calls, MOST_COPIES);
     batch->graph =
         work->device->record(work->device, work->arena, (DeviceWork){issue_batch, batch}, error);

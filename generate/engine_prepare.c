@@ -176,6 +176,9 @@ static bool open_graph(Arena *arena, Engine *engine, Error *error) {
                                : NULL;
     if (obstacle)
         notice(runtime->notices, "--cudagraph does nothing %s", obstacle);
+    else if (engine->scheduler.slot_count > MOST_LOGIT_ROWS)
+        notice(runtime->notices, "--cudagraph does nothing while more than %d sequences decode",
+               MOST_LOGIT_ROWS);
     return obstacle ||
            pass_graph_create(arena, runtime->device, runtime->notices, &engine->graph, error);
 }

@@ -19,10 +19,13 @@ bool pass_graph_create(Arena *arena, Device *device, Notices notices, PassGraph 
 static void record(PassGraph *graph, DeviceWork work) {
     Error failure;
     graph->recorded = graph->device->record(graph->device, &graph->arena, work, &failure);
-    if (graph->recorded)
-        return;
-    notice(graph->notices, "going on without a CUDA graph: %s", failure.message);
-    graph->repeats = FAILED;
+    if (!graph->recorded) {
+        notice(graph->notices, "going on without a CUDA graph: %s", failure.message);
+        graph->repeats = FAILED;
+    } else if (!graph->announced) {
+        notice(graph->notices, "decoding as a CUDA graph");
+        graph->announced = true;
+    }
 }
 
 bool pass_graph_issue(PassGraph *graph, PassShape shape, DeviceWork work, Error *error) {

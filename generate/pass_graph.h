@@ -14,7 +14,8 @@ typedef struct {
     PassShape shape; // of the last pass
     int repeats;     // of that shape; -1 once a capture has failed
     void *recorded;  // NULL until it has repeated often enough
-    Arena arena;     // holds `recorded`
+    bool announced;
+    Arena arena; // holds `recorded`
 } PassGraph;
 
 bool pass_graph_create(Arena *arena, Device *device, Notices notices, PassGraph **graph,

@@ -164,7 +164,8 @@ static bool tune_shapes(Arena *arena, Arena *scratch, Kernels *k, const Matrix *
         if (shapes[i].rows == 0 || shapes[i].cols == 0 || kernels_tuned_shape(k, shapes[i]))
             continue;
         TRY(ALLOC(arena, tuned, 1, error));
-        *tuned = (TunedShape){shapes[i].rows, shapes[i].cols, .next = k->tuned};
+        *tuned = (TunedShape){shapes[i].rows, shapes[i].cols,
+                              .longest_timed = class_rows(k, ROW_CLASSES - 1), .next = k->tuned};
         for (int each = 0; each <= row_class(k->limits.rows); each++)
             TRY(choose(&tuner, class_rows(k, each), shapes[i], &tuned->variants[each], error));
         k->tuned = tuned;

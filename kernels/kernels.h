@@ -94,6 +94,7 @@ static inline int row_class(int rows) {
 // What kernels_tune chose for one shape of matrix.
 typedef struct TunedShape {
     int outputs, inputs, variants[ROW_CLASSES];
+    int longest_timed; // rows; the last class has no choice for fewer than half as many
     const struct TunedShape *next;
 } TunedShape;
 
@@ -237,7 +238,9 @@ static inline const TunedShape *kernels_tuned_shape(const Kernels *k, Matrix wei
 
 static inline int kernels_variant(const Kernels *k, int rows, Matrix weight) {
     const TunedShape *shape = kernels_tuned_shape(k, weight);
-    return shape ? shape->variants[row_class(rows)] : k->variant;
+    if (!shape || (row_class(rows) == ROW_CLASSES - 1 && 2 * rows < shape->longest_timed))
+        return k->variant;
+    return shape->variants[row_class(rows)];
 }
 
 typedef enum { ISA_AUTO, ISA_SCALAR, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16, ISA_NEON } Isa;

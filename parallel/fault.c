@@ -80,7 +80,7 @@ bool fault_interrupt(Fault *fault, const World *world, int sequence, int step, E
 
 bool fault_damage(const Fault *fault, Tensor row, Error *error) {
     unsigned char *bytes = tensor_at(row, 0, fault->index % row.cols); // little-endian
-    int width = 8 * (int)format_size(row.format);
+    int width = row.format == FORMAT_F32 ? 32 : 16;
     int bit = fault->bit < 0 ? width - 10 : fault->bit;
     if (bit >= width)
         return BAD_INPUT(error, "--inject %s: that output has %d-bit elements", fault->text, width);

@@ -113,7 +113,7 @@ static void variants_scenario(Trial *trial, const void *context) {
         trial, "gradient", host_operand(trial, shape->tokens, shape->rows, shape->values));
     Tensor x =
         upload_aligned(trial, "x", host_operand(trial, shape->tokens, shape->cols, shape->values));
-    for (k.variant = TENSOR_SQUARE_GROUPS; k.variant <= TENSOR_WIDE_GROUPS; k.variant++) {
+    for (k.variant = TENSOR_SMALL_WARPS; k.variant <= TENSOR_WIDE_GROUPS; k.variant++) {
         Tensor out = output_aligned(trial, "out", FORMAT_F32, shape->rows, shape->cols);
         k.weight_gradient(&k, out, gradient, x, false);
         k.weight_gradient(&k, out, gradient, x, true);

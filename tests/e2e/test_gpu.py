@@ -88,24 +88,32 @@ def test_an_untraced_batch(batch, dtype, layout):
     assert bits(on_gpu(*args, *layout)) == cpu_bits(*args)
 
 
-@pytest.mark.parametrize("flag", ["--cudagraph", "--autotune"])
-def test_a_speed_flag_changes_no_bit(model, flag):
+@pytest.mark.parametrize(
+    ("flag", "says"), [("--cudagraph", "decoding as a CUDA graph"), ("--autotune", "timed")]
+)
+@pytest.mark.parametrize("arithmetic", ["ieee", "sm90"])
+def test_a_speed_flag_changes_no_bit(model, flag, says, arithmetic, request):
+    if arithmetic == "sm90":
+        request.getfixturevalue("need_hopper")
     # The graph is recorded anew when the longer sequence passes 128 keys.
     args = [*EXACT, "--model", model, ids(random_tokens(100)), ids(random_tokens(120))]
-    args += ["--max-new-tokens", 40, "--ignore-eos"]
+    args += ["--max-new-tokens", 40, "--ignore-eos", "--arithmetic", arithmetic]
     done = run("generate", *args, *CUDA, flag, "--out", gpus=True)
-    assert "graph" not in done.stderr
+    assert says in done.stderr
+    assert "without a CUDA graph" not in done.stderr
     assert "changes bits" not in done.stderr
     assert bits(json.loads(done.stdout)) == cpu_bits(*args)
 
 
 @pytest.mark.usefixtures("need_hopper")
-def test_bench_in_graphs():
-    flags = ["--op=matmul", "--shape=300,200,150", "--mode=fwd_bwd", "--metrics=accuracy,latency"]
+@pytest.mark.parametrize(("name", "gap"), [("cuda", 0.01), ("cuda_sm90", 0.01), ("cuda_fp8", 16)])
+def test_bench_in_graphs(name, gap):
+    # Large enough for warpgroups. The sums have a deviation of 33.
+    flags = ["--op=matmul", "--shape=1104,1104,1104", "--mode=fwd_bwd", "--metrics=accuracy"]
+    flags += [f"--only={name}", "--baseline=cublas", "--rtol=0", f"--atol={gap}"]
     done = run("bench", *flags, *CUDA, "--cudagraph", "--csv", "--iter=1", gpus=True)
     row = next(csv.DictReader(done.stdout.splitlines(), delimiter=";"))
-    assert (row["cuda-accuracy"], row["cuda_sm90-accuracy"]) == ("1", "1")
-    assert float(row["cuda_fp8-latency"]) > 0
+    assert row[f"{name}-accuracy"] == "1"
 
 
 def test_scoring_from_f16_files(tmp_path):

@@ -121,3 +121,13 @@ def test_ten_steps_of_sm90(tmp_path, job):
     train(tmp_path / "cpu", "--arithmetic=sm90", **job)
     train(tmp_path / "cuda", "--arithmetic=sm90", *CUDA, gpus=True, **job, **layout(tensor=2))
     assert contents(tmp_path / "cuda") == contents(tmp_path / "cpu")
+
+
+@pytest.mark.usefixtures("need_hopper")
+def test_sm90_products_that_are_large_enough_for_warpgroups(tmp_path):
+    shape = write_shape(tmp_path / "config.json", hidden_size=264, intermediate_size=3080)
+    job = {"model__flavor": shape, "training__seq_len": 200, "training__steps": 2}
+    job |= {"training__global_batch_size": 2}
+    for device in ("cpu", "cuda"):
+        train(tmp_path / device, "--arithmetic=sm90", "--device", device, gpus=True, **job)
+    assert contents(tmp_path / "cuda") == contents(tmp_path / "cpu")
