@@ -1,6 +1,8 @@
 // What the CUDA kernels share: the workspace, launching, and each file's operations.
 #pragma once
 
+#include "kernels/cuda/ptx/start.cuh"
+
 #include <cuda_runtime.h>
 
 extern "C" {
@@ -34,21 +36,6 @@ template <class T>
 bool alloc_on_device(const Kernels *k, Arena *arena, T *&items, size_t count, Error *error) {
     items = static_cast<T *>(k->device->alloc(k->device, arena, count * sizeof(T), error));
     return items != nullptr;
-}
-
-// A kernel may start while earlier ones still run. Each of its threads calls this before it
-// writes anything, returns, or reads anything but a packed matrix.
-__device__ __forceinline__ void await_inputs() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-// The shared memory that the launch reserved.
-template <class T> __device__ __forceinline__ T &dynamic_shared() {
-    extern __shared__ uint4 reserved[];
-    return *reinterpret_cast<T *>(reserved);
 }
 
 struct Grid {

@@ -5,7 +5,8 @@
 
 #include "kernels/cuda/boxes.cuh"
 #include "kernels/cuda/product.cuh"
-#include "kernels/cuda/warpgroup.cuh"
+#include "kernels/cuda/ptx/tma.cuh"
+#include "kernels/cuda/ptx/wgmma.cuh"
 
 constexpr int STAGE_BYTES = SWIZZLE_BYTES; // of a line
 constexpr int RING_BYTES = 192 << 10;

@@ -6,6 +6,11 @@
 // Sixteen bytes of operands that are adjacent along a dot product.
 using Piece = uint4;
 
+// A lane's part of 16 lines x 16 terms for a tensor core, as pairs of operands.
+struct Fragment {
+    unsigned pairs[4];
+};
+
 __host__ __device__ constexpr int piece_length(Format format) {
     return format == FORMAT_F32 ? 4 : 8;
 }

@@ -1,7 +1,7 @@
 // The matrix product for few rows, where there are too few outputs to fill the chip. A thread block
 // takes a strip of panels and runs many blocks of each dot product side by side, one in each "slot"
 // of PANEL_ROWS threads. After each such round it adds the chains in order.
-#include "kernels/cuda/copies.cuh"
+#include "kernels/cuda/ptx/copies.cuh"
 
 namespace {
 
@@ -30,8 +30,8 @@ template <Format F, int ROWS, int PANELS, int SLOTS, int STEP, int STAGES> struc
     }
 
     // Blocks that share weights are neighbours, so that all but one find them in the cache.
-    __device__ Strip(void *memory, const Tensor &input, const Matrix &weight)
-        : shared(*static_cast<Shared *>(memory)), x(input) {
+    __device__ Strip(const Tensor &input, const Matrix &weight)
+        : shared(dynamic_shared<Shared>()), x(input) {
         unsigned row_groups = CEIL_DIV(x.rows, ROWS);
         first_row = blockIdx.x % row_groups * ROWS;
         first_col = blockIdx.x / row_groups * COLS;
@@ -151,8 +151,7 @@ template <Format F, int ROWS, int PANELS, int SLOTS, int STEP, int STAGES> struc
 
 template <class S>
 __global__ void __launch_bounds__(S::THREADS) multiply_strip(Tensor out, Tensor x, Matrix weight) {
-    extern __shared__ Piece memory[];
-    S(memory, x, weight).run(out);
+    S(x, weight).run(out);
 }
 
 template <class S> void run_strips(const Kernels *k, Tensor out, Tensor x, Matrix weight) {

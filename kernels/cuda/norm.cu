@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(THREADS)
     int row = blockIdx.x, cols = normed.cols;
     // The matrices have pushed the weights out of the cache. A prefetch reads no stale value.
     for (int col = threadIdx.x * 8; col < cols; col += THREADS * 8)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(weight + col));
+        prefetch_to_l2(weight + col);
     await_inputs();
     Span span;
     float total = 0;

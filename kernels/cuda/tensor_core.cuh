@@ -2,15 +2,10 @@
 // 16 x 8 dot products, and a chain stays in its registers from step to step.
 #pragma once
 
-#include "kernels/cuda/copies.cuh"
+#include "kernels/cuda/ptx/mma.cuh"
 #include "kernels/cuda/tile.cuh"
 
 constexpr int STEP_ROWS = 16, STEP_COLS = 8, OPERANDS = PIECE<FORMAT_BF16>;
-
-// A lane's part of 16 lines x 16 terms, as pairs of operands.
-struct Fragment {
-    unsigned pairs[4];
-};
 
 // Where a lane's chains[i] lies among the 16 x 8.
 __device__ __forceinline__ int cell_row(int i) {
@@ -24,32 +19,6 @@ __device__ __forceinline__ int cell_col(int i) {
 // For values that are bf16 ones already.
 __device__ __forceinline__ unsigned pair_of(float even, float odd) {
     return __byte_perm(bits_of(even), bits_of(odd), 0x7632);
-}
-
-// The right operand is line cell_row(0), at the terms from cell_col(0) and from 8 later.
-__device__ __forceinline__ void multiply_step(float (&chains)[4], const Fragment &left,
-                                              unsigned early, unsigned late) {
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
-                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(chains[0]), "+f"(chains[1]), "+f"(chains[2]), "+f"(chains[3])
-                 : "r"(left.pairs[0]), "r"(left.pairs[1]), "r"(left.pairs[2]), "r"(left.pairs[3]),
-                   "r"(early), "r"(late));
-}
-
-// Four blocks of 8 x 8 operands. Each lane names one row of one block.
-template <bool TRANSPOSED> __device__ __forceinline__ Fragment load_blocks(const Piece *row) {
-    Fragment f;
-    if constexpr (TRANSPOSED)
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(f.pairs[0]), "=r"(f.pairs[1]), "=r"(f.pairs[2]), "=r"(f.pairs[3])
-                     : "r"(shared_address(row))
-                     : "memory");
-    else
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(f.pairs[0]), "=r"(f.pairs[1]), "=r"(f.pairs[2]), "=r"(f.pairs[3])
-                     : "r"(shared_address(row))
-                     : "memory");
-    return f;
 }
 
 // Operands in shared memory. A product's lines are its rows, or if TRANSPOSED its columns.
@@ -97,6 +66,13 @@ template <int ROWS, int COLS> struct SharedMatrix {
         return blocks_at<TRANSPOSED>(line + (threadIdx.x & 16) / 2, term + (threadIdx.x & 8));
     }
 };
+
+// Afterwards every thread of the block sees all that any of them asked for.
+__device__ __forceinline__ void await_all_copies() {
+    end_copy_group();
+    await_copy_groups_but<0>();
+    __syncthreads();
+}
 
 // Rows of aligned pieces, from a cell on.
 __device__ __forceinline__ PieceLines rows_from(const Piece *first, size_t row_pieces, int rows,

@@ -38,10 +38,3 @@ __device__ __forceinline__ void end_copy_group() {
 template <int NEWEST> __device__ __forceinline__ void await_copy_groups_but() {
     asm volatile("cp.async.wait_group %0;" ::"n"(NEWEST) : "memory");
 }
-
-// Afterwards every thread of the block sees all that any of them asked for.
-__device__ __forceinline__ void await_all_copies() {
-    end_copy_group();
-    await_copy_groups_but<0>();
-    __syncthreads();
-}

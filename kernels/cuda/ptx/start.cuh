@@ -1,0 +1,21 @@
+// What a kernel does before its work.
+#pragma once
+
+// A kernel may start while earlier ones still run. Each of its threads calls this before it
+// writes anything, returns, or reads anything but a packed matrix.
+__device__ __forceinline__ void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The shared memory that the launch reserved.
+template <class T> __device__ __forceinline__ T &dynamic_shared() {
+    extern __shared__ uint4 reserved[];
+    return *reinterpret_cast<T *>(reserved);
+}
+
+__device__ __forceinline__ void prefetch_to_l2(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
