@@ -31,30 +31,37 @@ static void destroy_stream(void *stream) {
     cudaStreamDestroy(stream);
 }
 
-static bool allocated(const Device *device, cudaError_t status, const char *kind, size_t bytes,
-                      Error *error) {
-    if (cuda_succeeded(device, status, "allocating memory", error))
-        return true;
-    if (status == cudaErrorMemoryAllocation)
-        return BROKEN(error, "out of %s memory on %s: %zu more bytes were needed", kind,
-                      device->name, bytes);
-    return false;
+static size_t cuda_free_bytes(Device *device) {
+    size_t available = 0, total = 0;
+    cuda_issued(device, cudaMemGetInfo(&available, &total), "counting free memory");
+    return available;
 }
 
 static void *cuda_alloc(Device *device, Arena *arena, size_t bytes, Error *error) {
-    device->allocated_bytes += bytes;
     void *memory = NULL;
-    if (!allocated(device, cudaMalloc(&memory, MAX(bytes, 1)), "GPU", bytes, error) ||
-        !arena_own(arena, free_device_memory, memory, error))
+    cudaError_t status = cudaMalloc(&memory, MAX(bytes, 1));
+    bool granted = cuda_succeeded(device, status, "allocating memory", error);
+    if (status == cudaErrorMemoryAllocation)
+        error_set(error, STATUS_BROKEN,
+                  "out of memory: after %.2f GB, this rank needs at least %.2f GB more, and its "
+                  "GPU (%s) has %.2f GB free",
+                  device->allocated_bytes / 1e9, bytes / 1e9, device->name,
+                  cuda_free_bytes(device) / 1e9);
+    if (!granted || !arena_own(arena, free_device_memory, memory, error))
         return NULL;
+    device->allocated_bytes += bytes;
     cuda_issued(device, cudaMemsetAsync(memory, 0, bytes, device->stream), "clearing memory");
     return memory;
 }
 
 static void *cuda_alloc_host(Device *device, Arena *arena, size_t bytes, Error *error) {
     void *memory = NULL;
-    if (!allocated(device, cudaMallocHost(&memory, MAX(bytes, 1)), "pinned host", bytes, error) ||
-        !arena_own(arena, free_host_memory, memory, error))
+    cudaError_t status = cudaMallocHost(&memory, MAX(bytes, 1));
+    bool granted = cuda_succeeded(device, status, "allocating memory", error);
+    if (status == cudaErrorMemoryAllocation)
+        error_set(error, STATUS_BROKEN, "out of memory: the host cannot pin %.2f GB more for %s",
+                  bytes / 1e9, device->name);
+    if (!granted || !arena_own(arena, free_host_memory, memory, error))
         return NULL;
     return memset(memory, 0, bytes);
 }
@@ -91,12 +98,6 @@ static bool cuda_poll(Device *device, bool *idle, Error *error) {
         return true;
     *error = device->failure;
     return false;
-}
-
-static size_t cuda_free_bytes(Device *device) {
-    size_t available = 0, total = 0;
-    cuda_issued(device, cudaMemGetInfo(&available, &total), "counting free memory");
-    return available;
 }
 
 static void destroy_graph(void *graph) {

@@ -60,7 +60,7 @@ static void running_out_of_memory_leaves_the_gpu_usable(void **state) {
     assert_true(gpu->free_bytes(gpu) > 0);
     assert_null(gpu->alloc(gpu, &arena, (size_t)1 << 42, &error));
     assert_int_equal(error.status, STATUS_BROKEN);
-    assert_non_null(strstr(error.message, "out of GPU memory"));
+    assert_non_null(strstr(error.message, "after 0.00 GB, this rank needs at least 4398.05 GB"));
     assert_ok(gpu->alloc(gpu, &arena, 0, &error) && gpu->alloc_host(gpu, &arena, 0, &error), error);
     check_copy(gpu, ON_GPU, COLS, PINNED, COLS);
 }
