@@ -1,21 +1,20 @@
 #!/usr/bin/env python3
-"""Measures the engine's speed and memory as ratios. docs/benchmarks.md gives the method."""
+"""Measures the engine's speed and memory on a CPU. docs/benchmarks.md gives the method."""
 
 import argparse
 import json
 import os
 import re
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from measuring import MPIRUN, Contest, Row, parse_options, ratio_row, run, verdict
+from generating import Generator, bandwidth_row
+from measuring import MPIRUN, Row, parse_options, ratio_row, run, verdict
 from shapes import PRESETS, Shape, read_shape
 
 EMPTY_MPI_PROGRAM = "#include <mpi.h>\nint main(void) { MPI_Init(0, 0); return MPI_Finalize(); }\n"
@@ -28,42 +27,11 @@ def wall_seconds(*command: object) -> float:
 
 
 @dataclass(frozen=True)
-class Bench(Contest):
+class Bench(Generator):
     llama_bench: Path | None
     llama_batched_bench: Path | None
     cache: Path
     checkpoint: Path | None
-
-    def generate(
-        self,
-        model: str,
-        prompt: int,
-        steps: int,
-        *,
-        ranks: int = 1,
-        processors: int | None = None,
-        exact: bool = True,
-        device: str = "cpu",
-        trace: str | None = None,
-        samples: int = 1,
-    ) -> Any:
-        """The metadata of a run that feeds `prompt` tokens and then decodes `steps` more."""
-        processors = processors or self.threads
-        flags = [f"--model={model}", f"--device={device}", "--seed=1", "--temperature=0", "--out"]
-        flags += [f"--prompt-ids={list(range(1, prompt + 1))}", "--ignore-eos"]
-        flags += [f"--max-new-tokens={steps + 1}", f"--threads={max(processors // ranks, 1)}"]
-        flags += [f"--batch-size={samples}"]
-        flags += ["--deterministic"] if exact else []
-        flags += [f"--trace={trace}"] if trace else []
-        launcher = [*MPIRUN, "-n", str(ranks)] if ranks > 1 else []
-        output = run(*launcher, self.bin / "lockstep", "generate", *flags, processors=processors)
-        return json.loads(output)["metadata"]
-
-    def decode(self, shape: str, steps: int, **layout: Any) -> float:
-        return float(self.generate(f"random:{shape}", 1, steps, **layout)["decode_tokens_per_sec"])
-
-    def prefill(self, shape: str, size: int, **layout: Any) -> float:
-        return float(self.generate(f"random:{shape}", size, 0, **layout)["prefill_tokens_per_sec"])
 
     def peer_model(self) -> Path:
         model = self.cache / "random-1B-bf16.gguf"
@@ -95,24 +63,11 @@ class Bench(Contest):
         ]
         return max(map(float, re.findall(r'"speed_tg": ([\d.]+)', "".join(outputs))))
 
-    def bandwidth(self, where: int | str) -> float:
-        """GB/s for a thread count or "cuda"."""
-        output = run(self.bin / "kernel_speed", "bandwidth", where, processors=self.threads)
-        figures = re.findall(r"([\d.]+) GB/s", output)
-        if len(figures) != 1:
-            sys.exit(f"expected one figure in GB/s from kernel_speed, not: {output}")
-        return float(figures[0])
-
 
 def peer_row(work: str, reach: float | None, ours: float, peer: float) -> Row:
     if peer == 0:
         return Row(work, f"{reach}x" if reach else "", f"{ours:.1f} tokens/s; no peer", "not run")
     return ratio_row(work, reach, ours, peer, "tokens/s")
-
-
-def bandwidth_row(work: str, reach: float | None, shape: str, speed: float, limit: float) -> Row:
-    used = speed * PRESETS[shape].step_bytes() / 1e9
-    return ratio_row(work, reach, used, limit, f"GB/s, at {speed:.1f} tokens/s")
 
 
 def decode_rows(bench: Bench) -> Iterator[Row]:
@@ -211,18 +166,6 @@ def startup_rows(bench: Bench) -> Iterator[Row]:
     yield Row(work, "+0.5 s", measured, verdict(ours - floor <= 0.5))
 
 
-def gpu_rows(bench: Bench) -> Iterator[Row]:
-    decode = partial(bench.decode, "8B", 128, device="cuda")
-    exact, fast, limit = bench.fastest(
-        decode, partial(decode, exact=False), partial(bench.bandwidth, "cuda")
-    )
-    yield bandwidth_row("GPU decode, 8B, against copy bandwidth", 0.7, "8B", exact, limit)
-    yield bandwidth_row("The same in fast mode", None, "8B", fast, limit)
-    prefill = partial(bench.prefill, "8B", 2048, device="cuda")
-    exact, fast = bench.fastest(prefill, partial(prefill, exact=False))
-    yield ratio_row("GPU prefill of 2,048, 8B, against fast mode", None, exact, fast, "tokens/s")
-
-
 MEASUREMENTS = {
     "decode": decode_rows,
     "prefill": prefill_rows,
@@ -233,7 +176,6 @@ MEASUREMENTS = {
     "checks": checks_rows,
     "memory": memory_rows,
     "startup": startup_rows,
-    "gpu": gpu_rows,
 }
 
 
@@ -245,19 +187,17 @@ def parse_arguments() -> tuple[Bench, list[str]]:
     add("--llama-batched-bench", type=Path, help="the peer for the batch rows")
     add("--cache", type=Path, default=cache, help="a folder for the peer's model (2.5 GB)")
     add("--checkpoint", type=Path, help="a Hugging Face folder to measure memory with too")
-    add("--gpu", action="store_true", help="add the gpu rows")
     add("--only", nargs="+", metavar="NAME", help=f"some of {','.join(MEASUREMENTS)}")
     options = parse_options(parser, repeats=5)
 
-    names = ",".join(options.only).split(",") if options.only else list(MEASUREMENTS)[:-1]
-    names += ["gpu"] if options.gpu and "gpu" not in names else []
+    names = ",".join(options.only).split(",") if options.only else list(MEASUREMENTS)
     if unknown := set(names) - set(MEASUREMENTS):
         parser.error(f"--only takes {', '.join(MEASUREMENTS)}; not {', '.join(unknown)}")
     peers = [
         path and path.absolute() for path in (options.llama_bench, options.llama_batched_bench)
     ]
     needed = [*peers]
-    needed += [options.bin / "kernel_speed"] if {"decode", "gpu"} & set(names) else []
+    needed += [options.bin / "kernel_speed"] if "decode" in names else []
     needed += [options.checkpoint / "config.json"] if options.checkpoint else []
     if missing := [str(path) for path in needed if path and not path.is_file()]:
         parser.error(f"not found: {', '.join(missing)}")

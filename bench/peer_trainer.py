@@ -1,12 +1,11 @@
 """Times training steps of transformers' Llama in eager PyTorch."""
 
 import gc
-import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import transformers
+from peer_torch import fastest_seconds, random_llama
 from shapes import Shape
 
 DTYPES = {"fp32": torch.float32, "bf16 autocast": torch.bfloat16}
@@ -14,16 +13,6 @@ DTYPES = {"fp32": torch.float32, "bf16 autocast": torch.bfloat16}
 
 def precision(device: str, dtype: str) -> Any:
     return torch.autocast(device, torch.bfloat16, enabled=DTYPES[dtype] == torch.bfloat16)
-
-
-def fastest_seconds(work: Callable[[], object], times: int) -> float:
-    """Of all runs but the first."""
-    seconds = []
-    for _ in range(times):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds[1:])
 
 
 def probe_seconds(shape: Shape, dtype: str) -> float:
@@ -46,28 +35,13 @@ def ungrouped_attention(module: Any, query: Any, key: Any, value: Any, *_: Any, 
     return output.transpose(1, 2), None
 
 
-def build_model(shape: Shape, device: str) -> Any:
-    transformers.AttentionInterface.register("ungrouped", ungrouped_attention)
-    config = transformers.LlamaConfig(
-        vocab_size=shape.vocabulary,
-        hidden_size=shape.hidden,
-        intermediate_size=shape.ffn,
-        num_attention_heads=shape.heads,
-        num_key_value_heads=shape.kv_heads,
-        head_dim=shape.head_size,
-        num_hidden_layers=shape.layers,
-        tie_word_embeddings=shape.tied,
-        use_cache=False,
-        attn_implementation="sdpa" if device == "cpu" else "ungrouped",
-    )
-    with torch.device(device):
-        return transformers.LlamaForCausalLM(config).train()
-
-
 def step_seconds(
     shape: Shape, batch: tuple[int, int], steps: int, device: str, dtype: str
 ) -> float:
-    model = build_model(shape, device)
+    transformers.AttentionInterface.register("ungrouped", ungrouped_attention)
+    attention = "ungrouped" if (device, dtype) == ("cuda", "fp32") else "sdpa"
+    settings = {"use_cache": False, "attn_implementation": attention}
+    model = random_llama(shape, device, torch.float32, **settings).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, weight_decay=0.1, fused=True)
 
     def step() -> float:

@@ -25,7 +25,8 @@ from shapes import PRESETS
 
 STEPS = 3  # the first is a warm-up
 CPU_BATCH, GPU_BATCH, STATE_BATCH = (2, 512), (4, 2048), (1, 64)  # sequences, and their length
-CPU_REACH, GPU_REACH, STATE_REACH = 1.2, 0.7, 0.3
+CPU_REACH, STATE_REACH = 1.2, 0.3
+GPU_PEERS = {"ieee": ("fp32", 0.7), "sm90": ("bf16 autocast", 0.9)}  # a dtype, and the reach
 FLOAT8_REACH = 0.02
 SHARDS = 4
 
@@ -50,9 +51,9 @@ class Bench(Contest):
             program = self.bin / "lockstep"
             return run(*launcher, program, "train", *job, processors=self.threads, log=True)
 
-    def speed(self, shape: str, batch: tuple[int, int], device: str) -> float:
+    def speed(self, shape: str, batch: tuple[int, int], device: str, arithmetic: str) -> float:
         flags = [f"--training.global_batch_size={batch[0]}", f"--training.steps={STEPS}"]
-        log = self.train(shape, batch, f"--device={device}", *flags)
+        log = self.train(shape, batch, f"--device={device}", f"--arithmetic={arithmetic}", *flags)
         return max(figures(log, r"tps: ([\d,]+)")[1:])
 
     def memory(self, shards: int) -> tuple[float, float]:
@@ -64,20 +65,23 @@ class Bench(Contest):
         return figures(log, r"rank 0 keeps ([\d.]+) MB")[0], peak
 
 
-def speed_row(bench: Bench, shape: str, device: str) -> Row:
+def speed_row(bench: Bench, shape: str, device: str, arithmetic: str = "ieee") -> Row:
     import peer_trainer  # PyTorch is slow to load, and not every row needs it
 
     on_cpu = device == "cpu"
-    batch, reach = (CPU_BATCH, CPU_REACH) if on_cpu else (GPU_BATCH, GPU_REACH)
-    dtypes = peer_trainer.promising_dtypes(PRESETS[shape], bench.threads) if on_cpu else ["fp32"]
+    gpu_dtype, gpu_reach = GPU_PEERS[arithmetic]
+    batch, reach = (CPU_BATCH, CPU_REACH) if on_cpu else (GPU_BATCH, gpu_reach)
+    dtypes = peer_trainer.promising_dtypes(PRESETS[shape], bench.threads) if on_cpu else [gpu_dtype]
     peer = partial(peer_trainer.tokens_per_second, PRESETS[shape], batch, STEPS, device)
     ours, *peers = bench.fastest(
-        partial(bench.speed, shape, batch, device), *(partial(peer, dtype) for dtype in dtypes)
+        partial(bench.speed, shape, batch, device, arithmetic),
+        *(partial(peer, dtype) for dtype in dtypes),
     )
     best, dtype = max(zip(peers, dtypes, strict=True))
     has_amx = "amx_bf16" in Path("/proc/cpuinfo").read_text()
     note = f"its faster dtype, {'with' if has_amx else 'no'} AMX" if on_cpu else "no TF32"
-    work = f"{'CPU' if on_cpu else 'GPU'} training, {shape}, {batch[0]} x {batch[1]} tokens"
+    work = f"{'CPU' if on_cpu else 'GPU'} training, {shape}, {arithmetic}"
+    work += f", {batch[0]} x {batch[1]} tokens"
     return ratio_row(f"{work}, against PyTorch in {dtype} ({note})", reach, ours, best, "tokens/s")
 
 
@@ -117,13 +121,15 @@ def rows(bench: Bench, names: list[str]) -> Iterator[Row]:
         yield from float8_rows(bench)
     if "gpu" in names:
         yield from (speed_row(bench, shape, "cuda") for shape in ("135M", "1B"))
+    if "sm90" in names:
+        yield speed_row(bench, "1B", "cuda", "sm90")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(
-        "--only", nargs="+", choices=["cpu", "state", "float8", "gpu"], help="these rows"
+        "--only", nargs="+", choices=["cpu", "state", "float8", "gpu", "sm90"], help="these rows"
     )
     choice.add_argument("--gpu", action="store_true", help="--only gpu, with 1 repeat by default")
     options = parse_options(parser, repeats=1 if "--gpu" in sys.argv else 3)
