@@ -6,7 +6,7 @@
 source "$(dirname "$(readlink -f "$0")")/common.sh"
 
 read_arguments "$@"
-require_packages build test lint
+require_packages build test simulator lint
 require_python lint "$root/scripts/lint-requirements.txt"
 
 files=()

@@ -31,6 +31,7 @@ declare -A package_groups=(
         libc6-dev-arm64-cross aarch64-linux-gnu-gcc -fsyntax-only -include stdio.h -x c /dev/null
         qemu-user has_command qemu-aarch64'
     [fuzz]='libclang-rt-dev has_libfuzzer'
+    [simulator]='libboost-context-dev has_header boost/context/fiber.hpp'
     [python]='python3-venv python3 -m ensurepip --version'
     [lint]='clang-format has_command clang-format
         clang-tidy has_command clang-tidy

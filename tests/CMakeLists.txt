@@ -24,3 +24,7 @@ add_subdirectory(fuzz)
 # Calls the shared library as a user's program would. test_library.py runs it.
 add_executable(library_user e2e/library_user.c)
 target_link_libraries(library_user PRIVATE lockstep_library PkgConfig::cmocka PkgConfig::mpi m)
+
+if(LOCKSTEP_HAS_CUDA)
+  add_subdirectory(simulator EXCLUDE_FROM_ALL)
+endif()

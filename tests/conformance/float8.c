@@ -68,7 +68,8 @@ static void product_scenario(Trial *trial, const void *context) {
 static void check_product(const Backend *backend, Shape shape) {
     KernelLimits limits = kernels_least_limits();
     limits.float8_cores = uses_warpgroups(backend);
-    conform(backend, limits, product_scenario, &shape, "%d x %d x %d, %s values", shape.rows,
+    Backend sized = sized_for(backend, (double)shape.rows * shape.cols * shape.outputs);
+    conform(&sized, limits, product_scenario, &shape, "%d x %d x %d, %s values", shape.rows,
             shape.cols, shape.outputs, values_names[shape.values]);
 }
 
@@ -78,8 +79,8 @@ void matmul_float8_conforms(void **state) {
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         for (Values values = ORDINARY; values <= SPECIAL; values++)
             check_product(*state, (Shape){sizes[i][0], sizes[i][1], sizes[i][2], values});
-    // Whole tiles, laps of the ring, and several tiles for a thread block.
-    static const int large[][3] = {{130, 1700, 260}, {2, 130, 40000}};
+    // Laps of the ring, with whole tiles too, and several tiles for a thread block.
+    static const int large[][3] = {{2, 900, 3}, {130, 1700, 260}, {2, 130, 40000}};
     for (size_t i = 0; i < COUNT_OF(large) && uses_warpgroups(*state); i++)
         for (int variant = TENSOR_SQUARE_GROUPS; variant <= TENSOR_WIDE_GROUPS; variant++)
             check_product(*state, (Shape){large[i][0], large[i][1], large[i][2], WIDE, variant});

@@ -11,7 +11,7 @@ static const char usage[] =
     "usage: conformance ISA|cuda|cuda-sm90|cublas [--alone] [--small] [PATTERN OF TEST NAMES]\n"
     "       conformance ISA [--alone] --write-digests\n"
     "  --alone  do not run the reference; only the digests judge\n"
-    "  --small  leave out the largest products";
+    "  --small  leave out the largest cases";
 
 enum { CANNOT_RUN_HERE = 77 };
 

@@ -129,7 +129,8 @@ void weight_gradient_follows(void **state) {
                           (Shape){shapes[i][0], shapes[i][1], shapes[i][2], values});
     if (!uses_warpgroups(*state))
         return;
-    // Whole tiles and laps of the ring; several tiles for a thread block.
+    // Laps of the ring, with whole tiles too, and several tiles for a thread block.
+    check(*state, variants_scenario, (Shape){8, 9, 500, WIDE});
     check(*state, variants_scenario, (Shape){130, 260, 500, WIDE});
     check(*state, variants_scenario, (Shape){3, 40000, 70, WIDE});
 }

@@ -19,7 +19,9 @@ static void check_extents(const Backend *backend, Scenario scenario) {
             limits.rows = MAX(extent.rows, 1);
             limits.depth = limits.vocabulary = MAX(extent.cols, 1);
             limits.training = true;
-            CONFORM_IN_BOTH_FORMATS(backend, limits, scenario, &extent, "%d x %d, %s values",
+            Backend sized = *backend; // a GPU may give each row a thousand threads
+            sized.large = backend->devices[0]->kind == DEVICE_CUDA && extent.rows > 1000;
+            CONFORM_IN_BOTH_FORMATS(&sized, limits, scenario, &extent, "%d x %d, %s values",
                                     extent.rows, extent.cols, values_names[values]);
         }
 }

@@ -42,6 +42,12 @@ def need_gpu():
         pytest.skip(f"GPU: {report}")
 
 
+@pytest.fixture
+def need_nccl():
+    if "NCCL" not in info(gpus=True)["CUDA"]:
+        pytest.skip("this build has no NCCL")
+
+
 @pytest.fixture(scope="session")
 def need_hopper(need_gpu):
     flags = ["--deterministic", "--arithmetic=sm90", "--device=cuda", "--max-new-tokens=1"]

@@ -10,6 +10,7 @@ from tiny_models import (
     CONFIG,
     EMBEDDING,
     HEAD,
+    HUGE,
     NORM,
     Weight,
     random_weights,
@@ -187,8 +188,7 @@ def test_random_weights_follow_the_seed(tiny):
 
 
 def test_a_model_too_large_for_memory(tmp_path):
-    huge = {"hidden_size": 2**20, "intermediate_size": 2**20, "num_hidden_layers": 100}
-    (tmp_path / "config.json").write_text(json.dumps(CONFIG | huge))
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG | HUGE))
     the_error(run("generate", "--model", f"random:{tmp_path}", status=3), "out of memory", "GB")
 
 

@@ -11,26 +11,19 @@ from harness import (
     generate,
     generate_mixed,
     ids,
-    info,
     read_trace,
     run,
     score,
     the_error,
     write_requests,
 )
-from tiny_models import CONFIG, WIDE, read_logits, relative_rms, write_model
+from tiny_models import CONFIG, HUGE, WIDE, read_logits, relative_rms, write_model
 from workloads import DTYPES, GOLDEN, GOLDEN_RUN, golden_part, random_tokens, varied_requests
 
 CUDA = ["--device", "cuda"]
 CPU = ["--device", "cpu"]
 
 pytestmark = pytest.mark.usefixtures("need_gpu")
-
-
-@pytest.fixture
-def need_nccl():
-    if "NCCL" not in info(gpus=True)["CUDA"]:
-        pytest.skip("this build has no NCCL")
 
 
 @pytest.fixture(scope="module")
@@ -65,11 +58,13 @@ def on_gpu(*args, ranks=1, command=generate):
     return result
 
 
+@pytest.mark.simulated
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_the_goldens(dtype):
     assert golden_part(on_gpu(*GOLDEN_RUN, "--dtype", dtype)) == GOLDEN[dtype]
 
 
+@pytest.mark.simulated
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_batch_has_the_cpus_bits_after_every_op(batch, dtype, tmp_path):
     args = [*batch, "--dtype", dtype, "--trace-level", "op", "--trace"]
@@ -89,7 +84,11 @@ def test_an_untraced_batch(batch, dtype, layout):
 
 
 @pytest.mark.parametrize(
-    ("flag", "says"), [("--cudagraph", "decoding as a CUDA graph"), ("--autotune", "timed")]
+    ("flag", "says"),
+    [
+        pytest.param("--cudagraph", "decoding as a CUDA graph", marks=pytest.mark.simulated),
+        ("--autotune", "timed"),
+    ],
 )
 @pytest.mark.parametrize("arithmetic", ["ieee", "sm90"])
 def test_a_speed_flag_changes_no_bit(model, flag, says, arithmetic, request):
@@ -116,6 +115,7 @@ def test_bench_in_graphs(name, gap):
     assert row[f"{name}-accuracy"] == "1"
 
 
+@pytest.mark.simulated
 def test_scoring_from_f16_files(tmp_path):
     model = write_model(tmp_path, dtype="F16")
     args = [*EXACT, "--model", model, ids(random_tokens(150)), "--save-logits"]
@@ -134,6 +134,7 @@ def test_eight_nccl_ranks(short, need_nccl):
     assert bits(result) == cpu_bits(*short)
 
 
+@pytest.mark.simulated
 def test_cpu_and_gpu_ranks_in_one_job(short, tmp_path):
     args = [*short, "--trace-level", "op", "--trace"]
     expected = generate(*args, tmp_path / "cpu", *CPU)
@@ -144,6 +145,7 @@ def test_cpu_and_gpu_ranks_in_one_job(short, tmp_path):
     assert bits(result) == bits(expected)
 
 
+@pytest.mark.simulated
 @pytest.mark.parametrize(
     ("ranks", "transport", "dtype", "tolerance"),
     [(1, "auto", "bf16", 2e-2), (2, "shm", "f32", 1e-5), (2, "nccl", "bf16", 2e-2)],
@@ -162,6 +164,7 @@ def test_fast_mode_is_close(model, ranks, transport, dtype, tolerance, tmp_path,
     assert relative_rms(fast.values, exact.values[-len(fast.values) :]) < tolerance
 
 
+@pytest.mark.simulated
 def test_a_planted_flip_is_caught_and_the_gpu_named(short, tmp_path):
     args = [*short, *CUDA, "--inject", "flip,rank=1,step=4", "--trace", tmp_path]
     done = run("generate", *args, ranks=2, gpus=True, status=1)
@@ -169,6 +172,7 @@ def test_a_planted_flip_is_caught_and_the_gpu_named(short, tmp_path):
     the_error(done, "the logits at step 4", "rank 1", header["gpu_uuid"], header["gpu_pci"])
 
 
+@pytest.mark.simulated
 def test_a_planted_nan_breaks_the_run(short):
     fault = "nan,rank=0,step=4,op=model.layers.0.mlp.act_fn"
     done = run("generate", *short, *CUDA, "--inject", fault, gpus=True, status=3)
@@ -185,6 +189,7 @@ def test_a_stalled_rank_is_named(tmp_path, need_nccl, transport):
     the_error(done, "rank 1 (host", "made no progress")
 
 
+@pytest.mark.simulated
 @pytest.mark.usefixtures("need_hopper")
 @pytest.mark.parametrize(("ranks", "chunk"), [(1, 512), (3, 45)])
 def test_an_sm90_result_replays_on_a_cpu(batch, tmp_path, ranks, chunk):
@@ -193,3 +198,37 @@ def test_an_sm90_result_replays_on_a_cpu(batch, tmp_path, ranks, chunk):
     assert bits(result) == cpu_bits(*args)
     (tmp_path / "result.json").write_text(json.dumps(result))
     assert "confirmed" in run("replay", tmp_path / "result.json").stderr
+
+
+@pytest.mark.simulated
+def test_every_candidate_is_accurate(tiny, tmp_path):
+    flags = ["--model", tiny, "--seq-len", 20, "--output", tmp_path / "report.csv"]
+    run("accuracy", *flags, *CUDA, gpus=True)
+    rows = list(csv.DictReader((tmp_path / "report.csv").read_text().splitlines()))
+    assert {(row["dev"], row["accuracy"]) for row in rows} == {("cuda", "pass")}
+    assert {"ieee", "fast", "autotuned", "fast_generator"} <= {row["name"] for row in rows}
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(
+    ("command", "flag"), [("generate", "--model=random:"), ("train", "--model.flavor=")]
+)
+def test_a_model_too_large_for_the_gpu(tmp_path, command, flag):
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG | HUGE))
+    args = [command, f"{flag}{tmp_path / 'config.json'}", *CUDA]
+    the_error(run(*args, gpus=True, status=3, cwd=tmp_path), "out of memory", "GPU", "GB free")
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(
+    ("op", "shape", "mode"),
+    [
+        ("attention", "2,4,2,33,33,16", "fwd_bwd"),
+        ("rmsnorm", "3,70", "fwd_bwd"),
+        ("sample", "2,1500", "fwd"),
+    ],
+)
+def test_bench_times_the_other_operations(op, shape, mode):
+    flags = ["--op", op, "--shape", shape, "--mode", mode, "--only=cuda", "--iter=1", "--warmup=1"]
+    done = run("bench", *flags, *CUDA, "--csv", gpus=True)
+    assert float(next(csv.DictReader(done.stdout.splitlines(), delimiter=";"))["cuda-latency"]) > 0

@@ -41,7 +41,9 @@ def on_cpu(job, tmp_path_factory):
     ("transport", "ranks"),
     [("auto", {}), ("auto", layout(tensor=2, replicas=2, shards=2)), ("nccl", layout(2, 1, 2))],
 )
-def test_layouts(tmp_path, job, on_cpu, transport, ranks):
+def test_layouts(tmp_path, job, on_cpu, transport, ranks, request):
+    if transport == "nccl":
+        request.getfixturevalue("need_nccl")
     train(tmp_path, *CUDA, "--transport", transport, gpus=True, **job, **ranks)
     assert contents(tmp_path) == on_cpu
 
@@ -52,6 +54,7 @@ def test_cpu_and_gpu_ranks_mixed(tmp_path, job, on_cpu):
     assert contents(tmp_path) == on_cpu
 
 
+@pytest.mark.simulated
 def test_resuming_a_cpu_run(tmp_path, job, on_cpu):
     train(tmp_path, "--inject", "kill,rank=0,step=2", status=None, **job)
     assert len(metrics(tmp_path)) == 1
@@ -88,6 +91,7 @@ def test_cpu_and_gpu_shards_of_a_weight_that_is_staged_in_pieces(tmp_path):
     assert contents(tmp_path / "mixed") == contents(tmp_path / "cpu")
 
 
+@pytest.mark.simulated
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_generates_and_trains_as_on_a_cpu(tmp_path, name):
     model = write_family(tmp_path / "model", name)
@@ -100,7 +104,7 @@ def test_every_family_generates_and_trains_as_on_a_cpu(tmp_path, name):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-@pytest.mark.parametrize("emulated", [True, False])
+@pytest.mark.parametrize("emulated", [True, pytest.param(False, marks=pytest.mark.simulated)])
 def test_float8(tmp_path, recipe, emulated, request):
     if not emulated:
         request.getfixturevalue("need_hopper")

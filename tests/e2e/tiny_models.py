@@ -25,6 +25,7 @@ CONFIG = {
 
 # Every sum spans more than one block of 128.
 WIDE = {"vocab_size": 1101, "hidden_size": 203, "intermediate_size": 301, "head_dim": 34}
+HUGE = {"hidden_size": 2**20, "intermediate_size": 2**20, "num_hidden_layers": 100}
 
 
 class Weight(NamedTuple):

@@ -1,0 +1,32 @@
+// A step reads shared memory, and changes its chains, only when the group waits for it.
+#pragma once
+
+#include "kernels/cuda/warpgroup.cuh"
+
+template <Terms TERMS, int COLS>
+void start_group_step(Chains<COLS> &chains, uint64_t left, uint64_t right, int continues) {
+    Format left_format = TERMS == Terms::E4M3   ? FORMAT_E4M3
+                         : TERMS == Terms::E5M2 ? FORMAT_E5M2
+                                                : FORMAT_BF16;
+    simulator::this_thread().products.add(
+        simulator::GroupStep{chains.sums, COLS, left, right, left_format,
+                             is_float8(left_format) ? FORMAT_E4M3 : FORMAT_BF16,
+                             TERMS == Terms::BF16_COLUMNS, continues != 0});
+}
+
+template <int COLS> void pin(Chains<COLS> &) {}
+
+inline void begin_step_batch() {}
+
+inline void end_step_batch() {
+    simulator::this_thread().products.end_batch();
+}
+
+template <int NEWEST> void await_step_batches_but() {
+    simulator::this_thread().products.finish_all_but(NEWEST);
+    __syncwarp();
+}
+
+inline void synchronize_group() {
+    simulator::arrive(simulator::Team::WARPGROUP, nullptr);
+}

@@ -1,0 +1,167 @@
+#include "tests/simulator/stream.hh"
+
+#include "tests/simulator/memory.hh"
+
+#include <cstring>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+struct CUgraph_st {
+    std::vector<simulator::Work> nodes;
+    bool spoiled = false;
+};
+
+struct CUgraphExec_st {
+    std::shared_ptr<CUgraph_st> graph; // a replay may outlive it
+};
+
+namespace simulator {
+namespace {
+
+constexpr int USUAL_SHARED_BYTES = 48 << 10, MOST_SHARED_BYTES = 227 << 10;
+
+std::vector<Work> queue;
+std::unique_ptr<CUgraph_st> capture;
+std::map<const void *, size_t> shared_limits;
+
+struct Copy {
+    char *to;
+    const char *from;
+    size_t to_pitch, from_pitch, width, rows;
+
+    void operator()() const {
+        for (size_t row = 0; row < rows; row++)
+            memcpy(to + row * to_pitch, from + row * from_pitch, width);
+    }
+};
+
+// Pageable memory is read or written before the call returns.
+cudaError_t start_copy(Copy copy) {
+    if (!copy.to || !copy.from || copy.width > std::min(copy.to_pitch, copy.from_pitch))
+        return cudaErrorInvalidValue;
+    if (!is_pageable(copy.to) && !is_pageable(copy.from))
+        return enqueue(copy);
+    if (cudaError_t status = refuse_in_capture())
+        return status;
+    if (!is_on_device(copy.to)) {
+        enqueue(copy);
+        return finish_stream();
+    }
+    std::vector<char> staged(copy.rows * copy.width);
+    Copy{staged.data(), copy.from, copy.width, copy.from_pitch, copy.width, copy.rows}();
+    return enqueue([copy, staged = std::move(staged)] {
+        Copy{copy.to, staged.data(), copy.to_pitch, copy.width, copy.width, copy.rows}();
+    });
+}
+
+} // namespace
+
+cudaError_t enqueue(Work work) {
+    (capture ? capture->nodes : queue).push_back(std::move(work));
+    return cudaSuccess;
+}
+
+cudaError_t launch(const cudaLaunchConfig_t &config, const void *function, Work kernel) {
+    dim3 blocks = config.gridDim;
+    size_t shared_limit = shared_limits.try_emplace(function, USUAL_SHARED_BYTES).first->second;
+    if (blocks.x > INT_MAX || blocks.y > UINT16_MAX || blocks.z > UINT16_MAX ||
+        config.dynamicSmemBytes > shared_limit)
+        return cudaErrorInvalidValue;
+    Launch grid = {blocks, config.blockDim.x, config.dynamicSmemBytes, config.numAttrs > 0,
+                   std::move(kernel)};
+    return enqueue([grid = std::move(grid)] { run_grid(grid); });
+}
+
+cudaError_t finish_stream() {
+    if (capture || queue.empty())
+        return refuse_in_capture();
+    open_device_memory(true);
+    for (const Work &work : std::exchange(queue, {}))
+        work();
+    open_device_memory(false);
+    return cudaSuccess;
+}
+
+cudaError_t refuse_in_capture() {
+    if (!capture)
+        return cudaSuccess;
+    capture->spoiled = true;
+    return cudaErrorStreamCaptureUnsupported;
+}
+
+} // namespace simulator
+
+using namespace simulator;
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) {
+    *stream = reinterpret_cast<cudaStream_t>(&queue);
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t) {
+    return finish_stream();
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t) {
+    return finish_stream();
+}
+
+cudaError_t cudaFuncSetAttribute(const void *function, cudaFuncAttribute attribute, int value) {
+    if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || value > MOST_SHARED_BYTES)
+        return cudaErrorInvalidValue;
+    shared_limits[function] = value;
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t) {
+    return enqueue([=] { memset(to, value, bytes); });
+}
+
+cudaError_t cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch,
+                              size_t width, size_t rows, cudaMemcpyKind, cudaStream_t) {
+    return start_copy({static_cast<char *>(to), static_cast<const char *>(from), to_pitch,
+                       from_pitch, width, rows});
+}
+
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+    return cudaMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, kind, stream);
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t, cudaStreamCaptureMode) {
+    if (capture)
+        return cudaErrorIllegalState;
+    capture = std::make_unique<CUgraph_st>();
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t *graph) {
+    std::unique_ptr<CUgraph_st> ended = std::move(capture);
+    *graph = ended && !ended->spoiled ? ended.release() : nullptr;
+    return *graph ? cudaSuccess : cudaErrorStreamCaptureInvalidated;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *ready, cudaGraph_t graph,
+                                          unsigned long long) {
+    *ready = new CUgraphExec_st{std::make_shared<CUgraph_st>(*graph)};
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t) {
+    return enqueue([graph = ready->graph] {
+        for (const Work &node : graph->nodes)
+            node();
+    });
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+    delete graph;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t ready) {
+    delete ready;
+    return cudaSuccess;
+}

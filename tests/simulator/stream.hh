@@ -1,0 +1,20 @@
+// The card's one stream. Work runs as late as CUDA allows, so that a host which reads a result too
+// early, or reuses a buffer too early, goes wrong every time.
+#pragma once
+
+#include "tests/simulator/block.hh"
+
+#include <cuda_runtime.h>
+
+namespace simulator {
+
+using Work = std::function<void()>;
+
+cudaError_t enqueue(Work work);
+cudaError_t launch(const cudaLaunchConfig_t &config, const void *function, Work kernel);
+cudaError_t finish_stream();
+
+// For a call that a graph cannot hold. It spoils the capture.
+cudaError_t refuse_in_capture();
+
+} // namespace simulator
