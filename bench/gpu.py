@@ -7,6 +7,7 @@ import statistics
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from generating import Generator, bandwidth_row
 from measuring import Row, parse_options, ratio_row, run
@@ -15,7 +16,7 @@ from shapes import PRESETS
 MODES = ("ieee", "sm90", "fast")
 DECODE_STEPS = 128
 BATCH, BATCH_CONTEXT, BATCH_STEPS = 64, 1024, 64
-PROMPT, PROMPTS = 2048, 16
+PROMPT, PROMPTS = 2048, 8
 PRODUCTS = [(2048, 6144, 4096), (2048, 4096, 4096), (2048, 28672, 4096), (2048, 4096, 14336)]
 
 
@@ -30,6 +31,14 @@ class Bench(Generator):
             partial(on_gpu, more_flags=[*flags, "--arithmetic=sm90"]),
             partial(on_gpu, more_flags=flags, exact=False),
         ]
+
+    def warm_prefill(self, prompts: int, **layout: Any) -> float:
+        """Tokens a second, without the first pass, which loads kernels and starts cuBLAS."""
+        first, every = (
+            count * PROMPT / self.prefill("8B", PROMPT, prompts=count, **layout)
+            for count in (1, 1 + prompts)
+        )
+        return prompts * PROMPT / (every - first)
 
     def product_tflops(self, provider: str, precision: str = "bf16") -> float:
         flags = ["--op=matmul", "--device=cuda", "--metrics=tflops", "--csv"]
@@ -86,10 +95,10 @@ def batch_rows(bench: Bench) -> Iterator[Row]:
 def prefill_rows(bench: Bench) -> Iterator[Row]:
     from peer_generator import prefill_speed
 
-    prefill = partial(bench.prefill, "8B", PROMPT)
-    ours = bench.in_modes(prefill, f"--prefill-chunk={PROMPT}", prompts=PROMPTS)
+    ours = bench.in_modes(bench.warm_prefill, f"--prefill-chunk={PROMPT}", prompts=PROMPTS)
     speeds = bench.fastest(*ours, partial(prefill_speed, PRESETS["8B"], PROMPT))
     yield from peer_rows(f"Prefill of {PROMPT:,}, 8B", speeds, 1.05)
+    yield ratio_row("The same in ieee, against fast mode", None, speeds[0], speeds[2], "tokens/s")
 
 
 def matmul_rows(bench: Bench) -> Iterator[Row]:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+# After these notices, a run is not the one that its row names.
+FALLBACKS = ("without a CUDA graph", "memory limits the KV cache")
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def run(*command: object, processors: int | None = None, log: bool = False) -> s
     done = subprocess.run(
         words, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False
     )
-    if done.returncode != 0:
+    if done.returncode != 0 or any(notice in done.stderr for notice in FALLBACKS):
         sys.exit(f"exit {done.returncode} from {shlex.join(words)[:400]}\n{done.stderr}")
     return done.stderr if log else done.stdout
 

@@ -38,7 +38,9 @@ class Decoder:
         )
 
     def speed(self) -> float:
-        return len(self.prompts) * self.steps / fastest_seconds(self.decode, RUNS, self.prefill)
+        seconds = fastest_seconds(self.decode, RUNS, self.prefill)
+        torch.cuda.empty_cache()  # the next contender needs the memory
+        return len(self.prompts) * self.steps / seconds
 
     def prefill(self) -> None:
         self.cache.reset()
