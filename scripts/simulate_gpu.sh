@@ -19,18 +19,20 @@ require_packages build test simulator
 require_python tests "$root/tests/requirements.txt"
 build "$root/build" all -DLOCKSTEP_TESTS=ON
 [[ -d $root/build/tests/simulator ]] || fail 2 "the simulator needs the CUDA toolkit"
-build "$root/build" simulated
+build "$root/build" simulated -DLOCKSTEP_TESTS=ON
 programs=$root/build/simulated
 
 # A report's usual exit code, 1, would pass for a disagreement that a test expects.
 export ASAN_OPTIONS=exitcode=99:detect_leaks=0:allocator_may_return_null=1
 export UBSAN_OPTIONS=exitcode=99:print_stacktrace=1
+export LD_LIBRARY_PATH=$programs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} # before the real cuBLAS
 unset CUDA_VISIBLE_DEVICES
 
 status=0
 "$programs/test_cuda_device" || status=1
-# The other two back ends differ from the first only in their products.
-printf "%s${size:+ $size}\n" cuda 'cuda-sm90 attention*' {cuda-sm90,cublas}' '{matmul,weight_gradient}'*' |
+# The other two back ends differ from the first only in their matrices and products.
+printf "%s${size:+ $size}\n" cuda 'cuda-sm90 attention*' 'cublas pack*' \
+    {cuda-sm90,cublas}' '{matmul,weight_gradient}'*' |
     xargs -L 1 -P "$(nproc)" "$programs/conformance" || status=1
 LOCKSTEP_PROGRAM=$programs/lockstep "$python" -m pytest "$root"/tests/e2e/test_{,train_}gpu.py \
     -m "$marked" -k 'not nccl' || status=1

@@ -126,8 +126,10 @@ void matmul_conforms_in_every_variant(void **state) {
               (Shape){shapes[i][0], shapes[i][1], 141, backend->exact ? ORDINARY : INTEGERS});
     if (!uses_warpgroups(backend))
         return;
-    // Laps of the ring, with whole tiles too, and several tiles for a thread block.
+    // Laps of the ring, whole tiles, and several tiles for a thread block; in small cases too.
     check(backend, variants_scenario, (Shape){2, 9, 1100, WIDE});
+    check(backend, variants_scenario, (Shape){130, 260, 29, WIDE});
+    check(backend, variants_scenario, (Shape){1, 4300, 3, WIDE});
     check(backend, variants_scenario, (Shape){130, 260, 1100, WIDE});
     check(backend, variants_scenario, (Shape){2, 40000, 130, SPECIAL});
 }

@@ -131,6 +131,7 @@ void weight_gradient_follows(void **state) {
         return;
     // Laps of the ring, with whole tiles too, and several tiles for a thread block.
     check(*state, variants_scenario, (Shape){8, 9, 500, WIDE});
+    check(*state, variants_scenario, (Shape){130, 260, 14, WIDE});
     check(*state, variants_scenario, (Shape){130, 260, 500, WIDE});
     check(*state, variants_scenario, (Shape){3, 40000, 70, WIDE});
 }

@@ -50,6 +50,7 @@ struct Meeting {
 };
 
 unsigned thread_count;
+uint64_t sweep; // over all warps
 Thread threads[MOST_THREADS];
 Task tasks[MOST_THREADS];
 fiber scheduler;
@@ -86,7 +87,7 @@ void run_block(const Launch &launch, bool backwards) {
     std::fill(shared.begin(), shared.end(), POISON);
     for (unsigned i = 0; i < thread_count; i++)
         tasks[i] = {fiber(std::allocator_arg, Stack{i}, run_thread), nullptr, 0};
-    for (bool ran = true; std::exchange(ran, false);)
+    for (bool ran = true; std::exchange(ran, false); sweep++)
         for (unsigned i = 0, warps = CEIL_DIV(thread_count, LANES); i < warps; i++)
             while (run_ready_lanes(in_order(i, warps, backwards), backwards))
                 ran = true;
@@ -112,6 +113,10 @@ void await_change(const uint64_t &word) {
     tasks[threadIdx.x].awaited = &word;
     tasks[threadIdx.x].seen = word;
     scheduler = std::move(scheduler).resume();
+}
+
+void yield() {
+    await_change(sweep);
 }
 
 void *const *arrive(Team team, void *record) {

@@ -45,13 +45,16 @@ class Batches {
 
 struct Thread {
     Batches copies, products;
-    bool awaited_inputs = false;
+    bool awaited_inputs = false, fenced_products = false;
 };
 
 Thread &this_thread();
 
 // Lets the others run until the word changes.
 void await_change(const uint64_t &word);
+
+// Lets every other warp go as far as it can.
+void yield();
 
 enum class Team { WARP, WARPGROUP, BLOCK };
 

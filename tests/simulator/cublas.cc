@@ -7,6 +7,10 @@ extern "C" {
 #include "kernels/arithmetic.h"
 }
 
+struct cublasContext {
+    cudaStream_t stream = nullptr;
+};
+
 namespace {
 
 struct Operand {
@@ -23,16 +27,17 @@ struct Operand {
 
 } // namespace
 
-cublasStatus_t cublasGemmEx(cublasHandle_t, cublasOperation_t a_op, cublasOperation_t b_op, int m,
-                            int n, int k, const void *alpha, const void *a, cudaDataType a_type,
-                            int lda, const void *b, cudaDataType b_type, int ldb, const void *beta,
-                            void *c, cudaDataType, int ldc, cublasComputeType_t, cublasGemmAlgo_t) {
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_op, cublasOperation_t b_op,
+                            int m, int n, int k, const void *alpha, const void *a,
+                            cudaDataType a_type, int lda, const void *b, cudaDataType b_type,
+                            int ldb, const void *beta, void *c, cudaDataType, int ldc,
+                            cublasComputeType_t, cublasGemmAlgo_t) {
     Operand left = {a, a_type, static_cast<size_t>(lda), a_op == CUBLAS_OP_T};
     Operand right = {b, b_type, static_cast<size_t>(ldb), b_op == CUBLAS_OP_T};
     if (lda < (left.transposed ? k : m) || ldb < (right.transposed ? n : k) || ldc < m)
         return CUBLAS_STATUS_INVALID_VALUE;
     float scale = *static_cast<const float *>(alpha), kept = *static_cast<const float *>(beta);
-    simulator::enqueue([=] {
+    simulator::enqueue(handle->stream, [=] {
         for (int col = 0; col < n; col++)
             for (int row = 0; row < m; row++) {
                 float dot = 0, &out = static_cast<float *>(c)[static_cast<size_t>(col) * ldc + row];
@@ -45,15 +50,17 @@ cublasStatus_t cublasGemmEx(cublasHandle_t, cublasOperation_t a_op, cublasOperat
 }
 
 cublasStatus_t cublasCreate_v2(cublasHandle_t *handle) {
-    *handle = nullptr;
+    *handle = new cublasContext;
     return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasDestroy_v2(cublasHandle_t) {
+cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
+    delete handle;
     return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasSetStream_v2(cublasHandle_t, cudaStream_t) {
+cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
+    handle->stream = stream;
     return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -23,6 +23,7 @@ namespace {
 constexpr int USUAL_SHARED_BYTES = 48 << 10, MOST_SHARED_BYTES = 227 << 10;
 
 std::vector<Work> queue;
+bool polled; // since the queue last ran
 std::unique_ptr<CUgraph_st> capture;
 std::map<const void *, size_t> shared_limits;
 
@@ -38,27 +39,29 @@ struct Copy {
 };
 
 // Pageable memory is read or written before the call returns.
-cudaError_t start_copy(Copy copy) {
+cudaError_t start_copy(cudaStream_t stream, Copy copy) {
     if (!copy.to || !copy.from || copy.width > std::min(copy.to_pitch, copy.from_pitch))
         return cudaErrorInvalidValue;
     if (!is_pageable(copy.to) && !is_pageable(copy.from))
-        return enqueue(copy);
+        return enqueue(stream, copy);
     if (cudaError_t status = refuse_in_capture())
         return status;
     if (!is_on_device(copy.to)) {
-        enqueue(copy);
+        enqueue(stream, copy);
         return finish_stream();
     }
     std::vector<char> staged(copy.rows * copy.width);
     Copy{staged.data(), copy.from, copy.width, copy.from_pitch, copy.width, copy.rows}();
-    return enqueue([copy, staged = std::move(staged)] {
+    return enqueue(stream, [copy, staged = std::move(staged)] {
         Copy{copy.to, staged.data(), copy.to_pitch, copy.width, copy.width, copy.rows}();
     });
 }
 
 } // namespace
 
-cudaError_t enqueue(Work work) {
+cudaError_t enqueue(cudaStream_t stream, Work work) {
+    require(stream == reinterpret_cast<cudaStream_t>(&queue),
+            "work must go to the device's stream");
     (capture ? capture->nodes : queue).push_back(std::move(work));
     return cudaSuccess;
 }
@@ -71,12 +74,13 @@ cudaError_t launch(const cudaLaunchConfig_t &config, const void *function, Work 
         return cudaErrorInvalidValue;
     Launch grid = {blocks, config.blockDim.x, config.dynamicSmemBytes, config.numAttrs > 0,
                    std::move(kernel)};
-    return enqueue([grid = std::move(grid)] { run_grid(grid); });
+    return enqueue(config.stream, [grid = std::move(grid)] { run_grid(grid); });
 }
 
 cudaError_t finish_stream() {
     if (capture || queue.empty())
         return refuse_in_capture();
+    polled = false;
     open_device_memory(true);
     for (const Work &work : std::exchange(queue, {}))
         work();
@@ -105,6 +109,8 @@ cudaError_t cudaStreamDestroy(cudaStream_t) {
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t) {
+    if (!capture && !queue.empty() && !std::exchange(polled, true))
+        return cudaErrorNotReady;
     return finish_stream();
 }
 
@@ -115,14 +121,14 @@ cudaError_t cudaFuncSetAttribute(const void *function, cudaFuncAttribute attribu
     return cudaSuccess;
 }
 
-cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t) {
-    return enqueue([=] { memset(to, value, bytes); });
+cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream) {
+    return enqueue(stream, [=] { memset(to, value, bytes); });
 }
 
 cudaError_t cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch,
-                              size_t width, size_t rows, cudaMemcpyKind, cudaStream_t) {
-    return start_copy({static_cast<char *>(to), static_cast<const char *>(from), to_pitch,
-                       from_pitch, width, rows});
+                              size_t width, size_t rows, cudaMemcpyKind, cudaStream_t stream) {
+    return start_copy(stream, {static_cast<char *>(to), static_cast<const char *>(from), to_pitch,
+                               from_pitch, width, rows});
 }
 
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
@@ -149,8 +155,8 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *ready, cudaGraph_t gr
     return cudaSuccess;
 }
 
-cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t) {
-    return enqueue([graph = ready->graph] {
+cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t stream) {
+    return enqueue(stream, [graph = ready->graph] {
         for (const Work &node : graph->nodes)
             node();
     });

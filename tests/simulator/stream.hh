@@ -10,7 +10,7 @@ namespace simulator {
 
 using Work = std::function<void()>;
 
-cudaError_t enqueue(Work work);
+cudaError_t enqueue(cudaStream_t stream, Work work);
 cudaError_t launch(const cudaLaunchConfig_t &config, const void *function, Work kernel);
 cudaError_t finish_stream();
 

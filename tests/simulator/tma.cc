@@ -68,6 +68,7 @@ void start_box_copy(unsigned to, const CUtensorMap &map, int col, int row, Mbarr
     Box box = {matrix, to, col * matrix.element_bytes, static_cast<size_t>(row)};
     require(to % (matrix.swizzle ? 1024 : 128) == 0 && box.first_byte % 16 == 0,
             "a box must be aligned");
+    require(this_thread().awaited_inputs, "a box must not be copied before await_inputs");
     box.each_byte([](char &place, size_t, size_t) { place = POISON; });
     under_way.emplace(&arrived, box);
 }

@@ -5,6 +5,7 @@
 
 template <Terms TERMS, int COLS>
 void start_group_step(Chains<COLS> &chains, uint64_t left, uint64_t right, int continues) {
+    simulator::require(simulator::this_thread().fenced_products, "wgmma.fence must begin a batch");
     Format left_format = TERMS == Terms::E4M3   ? FORMAT_E4M3
                          : TERMS == Terms::E5M2 ? FORMAT_E5M2
                                                 : FORMAT_BF16;
@@ -16,13 +17,17 @@ void start_group_step(Chains<COLS> &chains, uint64_t left, uint64_t right, int c
 
 template <int COLS> void pin(Chains<COLS> &) {}
 
-inline void begin_step_batch() {}
+inline void begin_step_batch() {
+    simulator::this_thread().fenced_products = true;
+}
 
 inline void end_step_batch() {
     simulator::this_thread().products.end_batch();
+    simulator::this_thread().fenced_products = false;
 }
 
 template <int NEWEST> void await_step_batches_but() {
+    simulator::yield(); // a stage that was released too early is now refilled
     simulator::this_thread().products.finish_all_but(NEWEST);
     __syncwarp();
 }
