@@ -13,7 +13,7 @@ extern dim3 gridDim;
 namespace simulator {
 
 constexpr unsigned LANES = 32;
-constexpr int POISON = 0xff; // NaN in every format
+constexpr int POISON = -1; // bytes of it are NaN in every format
 
 // Ends the process if a rule of the hardware is broken.
 void require(bool holds, const char *rule);
