@@ -31,7 +31,7 @@ declare -A package_groups=(
         libc6-dev-arm64-cross aarch64-linux-gnu-gcc -fsyntax-only -include stdio.h -x c /dev/null
         qemu-user has_command qemu-aarch64'
     [fuzz]='libclang-rt-dev has_libfuzzer'
-    [simulator]='libboost-context-dev has_header boost/context/fiber.hpp'
+    [simulator]='libboost-context-dev has_boost_context'
     [python]='python3-venv python3 -m ensurepip --version'
     [lint]='clang-format has_command clang-format
         clang-tidy has_command clang-tidy
@@ -45,6 +45,12 @@ has_header() {
 
 has_authorities() {
     compgen -G '/etc/ssl/certs/*.crt' || compgen -G '/etc/ssl/certs/*.pem'
+}
+
+# Boost's headers come in another package than this library.
+has_boost_context() {
+    has_header boost/context/fiber.hpp &&
+        echo 'int main() {}' | c++ -x c++ -o /dev/null - -lboost_context
 }
 
 has_libfuzzer() {
