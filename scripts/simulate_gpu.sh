@@ -34,6 +34,6 @@ status=0
 printf "%s${size:+ $size}\n" cuda 'cuda-sm90 attention*' 'cublas pack*' \
     {cuda-sm90,cublas}' '{matmul,weight_gradient}'*' |
     xargs -L 1 -P "$(nproc)" "$programs/conformance" || status=1
-LOCKSTEP_PROGRAM=$programs/lockstep "$python" -m pytest "$root"/tests/e2e/test_{,train_}gpu.py \
-    -m "$marked" -k 'not nccl' || status=1
+LOCKSTEP_PROGRAM=$programs/lockstep "$python" -m pytest -m "$marked" -k 'gpu and not nccl' \
+    "$root"/tests/e2e/test_{gpu,train_gpu,tensor_core}.py || status=1
 exit "$status"

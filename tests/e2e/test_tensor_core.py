@@ -67,9 +67,7 @@ def words(values):
     return ["nan" if math.isnan(value) else value.hex() for value in values]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("name", RULES)
-def test_products_follow_the_model(name, kind):
+def check_products(name, kind, back_ends):
     program, rule, rng = Path(PROGRAM).with_name("multiply"), RULES[name], random.Random(kind)
     if not program.exists():
         pytest.skip("this build has no tests")
@@ -80,7 +78,22 @@ def test_products_follow_the_model(name, kind):
     x[0] = [-value for value in x[0]]
     expected = words(dot(rule, row, column) for row in x for column in weight)
     given = b"".join(struct.pack(f"{DEPTH}f", *row) for row in x + weight)
-    for isa in info()["isa"].split():
-        command = [program, isa, name, *map(str, (ROWS, OUTPUTS, DEPTH))]
+    for back_end in back_ends:
+        command = [program, back_end, name, *map(str, (ROWS, OUTPUTS, DEPTH))]
         got = subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
-        assert words(struct.unpack(f"{ROWS * OUTPUTS}f", got)) == expected, isa
+        assert words(struct.unpack(f"{ROWS * OUTPUTS}f", got)) == expected, (kind, back_end)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", RULES)
+def test_products_follow_the_model(name, kind):
+    check_products(name, kind, info()["isa"].split())
+
+
+@pytest.mark.simulated
+@pytest.mark.usefixtures("need_hopper")
+@pytest.mark.parametrize("name", RULES)
+def test_a_gpus_products_follow_the_model(name):
+    for kind in KINDS:
+        if name == "sm90" or kind != "special":  # a cast to float8 clamps infinities
+            check_products(name, kind, ["cuda"])

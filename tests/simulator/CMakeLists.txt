@@ -32,7 +32,7 @@ target_compile_options(simulated_kernels PRIVATE
   -Wno-unknown-pragmas -Wno-sign-compare -Wno-shadow -Wno-sizeof-array-div)
 
 add_custom_target(simulated)
-foreach(program lockstep conformance test_cuda_device)
+foreach(program lockstep conformance multiply test_cuda_device)
   add_executable(simulated_${program} $<TARGET_OBJECTS:${program}>)
   set_target_properties(simulated_${program} PROPERTIES OUTPUT_NAME ${program})
   target_link_options(simulated_${program} PRIVATE LINKER:--no-as-needed)
