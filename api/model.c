@@ -24,7 +24,8 @@ static bool read_options(const lockstep_model_options *given, lockstep_model_opt
                          RuntimeOptions *runtime, Workload *settings, Error *error) {
     TRY(api_read_struct(given, "lockstep_model_options", options, sizeof *options, error));
     runtime->threads = options->threads;
-    *settings = (Workload){.max_batch = options->max_batch ? options->max_batch : DEFAULT_BATCH,
+    *settings = (Workload){.graphs = true,
+                           .max_batch = options->max_batch ? options->max_batch : DEFAULT_BATCH,
                            .prefill_chunk = options->prefill_chunk};
     return set_option(runtime_option_table, runtime, "dtype", options->dtype, error) &&
            set_option(runtime_option_table, runtime, "device", options->device, error) &&

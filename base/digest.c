@@ -2,6 +2,11 @@
 
 #include <xxhash.h>
 
+// The plain functions use only SSE2. These choose wider vectors, and a library may lack them.
+#if LOCKSTEP_XXHASH_DISPATCH
+#include <xxh_x86dispatch.h>
+#endif
+
 uint64_t digest_bytes(const void *bytes, size_t size, uint64_t seed) {
     return XXH3_64bits_withSeed(bytes, size, seed);
 }

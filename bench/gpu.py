@@ -55,12 +55,12 @@ class Bench(Generator):
 def bandwidth_rows(bench: Bench) -> Iterator[Row]:
     for shape, reach in (("8B", 0.85), ("1B", 0.65)):
         decode = partial(bench.decode, shape, DECODE_STEPS)
-        contenders = [*bench.in_modes(decode), *bench.in_modes(decode, "--cudagraph")]
+        contenders = [*bench.in_modes(decode), bench.in_modes(decode, "--cudagraph=false")[0]]
         *speeds, limit = bench.fastest(*contenders, partial(bench.bandwidth, "cuda"))
-        names = [*MODES, *(f"{mode} as a graph" for mode in MODES)]
+        names = [*MODES, "ieee without a graph"]
         for name, speed in zip(names, speeds, strict=True):
             work = f"Decode, {shape}, {name}, against copy bandwidth"
-            yield bandwidth_row(work, None if "fast" in name else reach, shape, speed, limit)
+            yield bandwidth_row(work, reach if name in MODES[:2] else None, shape, speed, limit)
 
 
 def peer_rows(
@@ -75,7 +75,7 @@ def peer_rows(
 def decode_rows(bench: Bench) -> Iterator[Row]:
     from peer_generator import Decoder  # PyTorch is slow to load, and not every row needs it
 
-    ours = bench.in_modes(partial(bench.decode, "8B", DECODE_STEPS), "--cudagraph")
+    ours = bench.in_modes(partial(bench.decode, "8B", DECODE_STEPS))
     peer = Decoder(PRESETS["8B"], 1, 1, DECODE_STEPS)
     yield from peer_rows("Decode, 8B", bench.fastest(*ours, peer.speed), 1.35, 1.35)
 
@@ -86,7 +86,7 @@ def batch_rows(bench: Bench) -> Iterator[Row]:
     prompt = BATCH_CONTEXT - BATCH_STEPS // 2
     decode = partial(bench.decode, "8B", BATCH_STEPS, prompt=prompt)
     # One pass for all prompts, so that every step has the whole batch.
-    ours = bench.in_modes(decode, "--cudagraph", f"--prefill-chunk={BATCH * prompt}", prompts=BATCH)
+    ours = bench.in_modes(decode, f"--prefill-chunk={BATCH * prompt}", prompts=BATCH)
     peer = Decoder(PRESETS["8B"], BATCH, prompt, BATCH_STEPS)
     work = f"Decode of {BATCH} sequences at {BATCH_CONTEXT:,} tokens, 8B"
     yield from peer_rows(work, bench.fastest(*ours, peer.speed), 1.2)

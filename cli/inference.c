@@ -24,7 +24,7 @@ const Option engine_option_table[] = {
     {"prefill-chunk", OPTION_INT, offsetof(Inference, workload.prefill_chunk), "N",
      "prompt tokens in a pass (default 256; 2048 on GPUs)", 1, LARGEST_PREFILL_CHUNK},
     {"cudagraph", OPTION_FLAG, offsetof(Inference, workload.graphs), NULL,
-     "decode as one CUDA graph, on a single GPU"},
+     "on a single GPU, decode as a CUDA graph (default true)"},
     {"save-logits", OPTION_STRING, offsetof(Inference, logits_path), "FILE",
      "write every row of logits as safetensors"},
     {0},
@@ -75,7 +75,7 @@ Inference inference_defaults(void) {
     return (Inference){.runtime_options = runtime_defaults(),
                        .sampling = {.temperature = 1, .top_p = 1, .max_new_tokens = 32},
                        .samples = 1,
-                       .workload.max_batch = 64};
+                       .workload = {.max_batch = 64, .graphs = true}};
 }
 
 static bool open_model(Invocation *invocation, Inference *inference, Error *error) {

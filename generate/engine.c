@@ -52,23 +52,21 @@ static SampleRequest sample_request(const Engine *engine, Output output) {
     return request;
 }
 
-static void write_sample_requests(const Engine *engine, const Pass *pass, Range outputs) {
+static void send_sample_requests(const Engine *engine, const Pass *pass, Range outputs) {
     for (int i = 0; i < range_size(outputs); i++) {
         Output output = output_for(engine, pass->output_labels[outputs.begin + i]);
         if (output.response->logit_rows == 0)
             start_sequence(engine, output);
         engine->sample_requests[i] = sample_request(engine, output);
     }
+    device_copy_bytes(engine->runtime->device, engine->device_sample_requests,
+                      engine->sample_requests, range_size(outputs) * sizeof(SampleRequest));
 }
 
-// Sends the results, the logits and the final residual of these outputs to host memory.
 static bool issue_sampling(Engine *engine, const Pass *pass, Range outputs, Error *error) {
     Runtime *runtime = engine->runtime;
-    Device *device = runtime->device;
     const Kernels *k = &engine->model.kernels;
     int count = range_size(outputs);
-    device_copy_bytes(device, engine->device_sample_requests, engine->sample_requests,
-                      count * sizeof(SampleRequest));
     Tensor logits = tensor_rows(engine->activations.logits, 0, count);
     Tensor residual = tensor_rows(engine->activations.residual, outputs.begin, count);
     const RowLabel *labels = pass->output_labels + outputs.begin;
@@ -76,11 +74,6 @@ static bool issue_sampling(Engine *engine, const Pass *pass, Range outputs, Erro
         probe_touch(runtime, &(Observation){"residual", residual, labels}, false, error) &&
         probe_touch(runtime, &(Observation){"logits", logits, labels}, true, error));
     k->sample(k, engine->device_sample_results, logits, engine->device_sample_requests);
-    device_copy_bytes(device, engine->sample_results, engine->device_sample_results,
-                      count * sizeof(SampleResult));
-    device->copy(device, tensor_rows(engine->host_residual, 0, count), residual);
-    if (engine->host_logits.data != logits.data)
-        device->copy(device, tensor_rows(engine->host_logits, 0, count), logits);
     return true;
 }
 
@@ -112,13 +105,8 @@ static void extend_text(Output output, int32_t token) {
         response->finish = FINISH_STOP;
 }
 
-static void extend_response(const Engine *engine, Output output, SampleResult result, int row) {
+static void extend_response(const Engine *engine, Output output, SampleResult result) {
     Response *response = output.response;
-    SlotState *state = output.state;
-    digest_stream_add(state->logits, tensor_at(engine->host_logits, row, 0),
-                      tensor_row_bytes(engine->host_logits));
-    digest_stream_add(state->residuals, tensor_at(engine->host_residual, row, 0),
-                      tensor_row_bytes(engine->host_residual));
     response->logit_rows++;
     if (has_token(engine, output)) {
         response->ids[response->count] = result.token;
@@ -127,10 +115,6 @@ static void extend_response(const Engine *engine, Output output, SampleResult re
     response->finish = finish_reason(engine, output, result.token);
     if (makes_text(engine))
         extend_text(output, result.token);
-    if (response->finish == UNFINISHED)
-        return;
-    response->logits_digest = digest_stream_take(state->logits);
-    response->residual_digest = digest_stream_take(state->residuals);
 }
 
 static StepRecord record_output(const Engine *engine, Output output, int row) {
@@ -139,16 +123,18 @@ static StepRecord record_output(const Engine *engine, Output output, int row) {
     StepRecord record = {label, digest_row(engine->host_residual, row),
                          .result = engine->sample_results[row]};
     bool finite = record.result.token != NOT_FINITE;
-    record.logits_digest = finite ? digest_bytes(tensor_at(engine->host_logits, row, 0),
-                                                 tensor_row_bytes(engine->host_logits), 0)
-                                  : digest_row(engine->host_logits, row);
+    if (!finite)
+        record.logits_digest = digest_row(engine->host_logits, row);
+    else if (trace || engine->runtime->world->size > 1) // or nothing would read it
+        record.logits_digest = digest_bytes(tensor_at(engine->host_logits, row, 0),
+                                            tensor_row_bytes(engine->host_logits), 0);
     trace_digest(trace, (RecordKey){label.sequence, label.step, "residual"},
                  record.residual_digest);
     trace_digest(trace, (RecordKey){label.sequence, label.step, "logits"}, record.logits_digest);
     if (!finite)
         return record;
     size_t old_size = output.response->transcript.decoded->size;
-    extend_response(engine, output, record.result, row);
+    extend_response(engine, output, record.result);
     record.finish = output.response->finish;
     Text text = buffer_text(output.response->transcript.decoded);
     if (has_token(engine, output))
@@ -157,13 +143,40 @@ static StepRecord record_output(const Engine *engine, Output output, int row) {
     return record;
 }
 
-bool engine_accept(Engine *engine, const RowLabel *labels, int count, Listener listener,
+// Adds the accepted rows to the digests of the responses that have finished, or of the others.
+static void extend_digests(Engine *engine, bool finished) {
+    double start = clock_seconds();
+    for (int row = 0; row < engine->undigested_rows; row++) {
+        Output output = output_for(engine, engine->records[row].label);
+        if ((output.response->finish != UNFINISHED) != finished)
+            continue;
+        digest_stream_add(output.state->logits, tensor_at(engine->host_logits, row, 0),
+                          tensor_row_bytes(engine->host_logits));
+        digest_stream_add(output.state->residuals, tensor_at(engine->host_residual, row, 0),
+                          tensor_row_bytes(engine->host_residual));
+        if (engine->records[row].finish == UNFINISHED)
+            continue;
+        output.response->logits_digest = digest_stream_take(output.state->logits);
+        output.response->residual_digest = digest_stream_take(output.state->residuals);
+    }
+    engine->timings.check_seconds += clock_seconds() - start;
+}
+
+// This can wait until the device is busy again, but not until the rows are overwritten.
+static void digest_unfinished(Engine *engine) {
+    extend_digests(engine, false);
+    engine->undigested_rows = 0;
+}
+
+static bool accept(Engine *engine, const RowLabel *labels, int count, Listener listener,
                    Error *error) {
     double start = clock_seconds();
     for (int row = 0; row < count; row++)
         engine->records[row] = record_output(engine, output_for(engine, labels[row]), row);
     TRY(check_step(engine->runtime, engine->records, count, error));
     engine->timings.check_seconds += clock_seconds() - start;
+    engine->undigested_rows = count;
+    extend_digests(engine, true);
     for (int row = 0; row < count; row++) {
         int request = engine->records[row].label.sequence;
         TRY(buffer_check(engine->responses[request].transcript.decoded, error));
@@ -171,6 +184,30 @@ bool engine_accept(Engine *engine, const RowLabel *labels, int count, Listener l
                                                   tensor_at(engine->host_logits, row, 0), error));
     }
     return true;
+}
+
+bool engine_accept(Engine *engine, const RowLabel *labels, int count, Listener listener,
+                   Error *error) {
+    TRY(accept(engine, labels, count, listener, error));
+    digest_unfinished(engine);
+    return true;
+}
+
+// Brings the sampled outputs to the host, and accepts them.
+static bool collect(Engine *engine, const Pass *pass, Range outputs, Listener listener,
+                    Error *error) {
+    Device *device = engine->runtime->device;
+    int count = range_size(outputs);
+    digest_unfinished(engine);
+    device_copy_bytes(device, engine->sample_results, engine->device_sample_results,
+                      count * sizeof(SampleResult));
+    device->copy(device, tensor_rows(engine->host_residual, 0, count),
+                 tensor_rows(engine->activations.residual, outputs.begin, count));
+    if (engine->host_logits.data != engine->activations.logits.data)
+        device->copy(device, tensor_rows(engine->host_logits, 0, count),
+                     tensor_rows(engine->activations.logits, 0, count));
+    return group_finish(engine->runtime->everyone, error) &&
+           accept(engine, pass->output_labels + outputs.begin, count, listener, error);
 }
 
 typedef struct {
@@ -188,29 +225,32 @@ static bool issue_decoding(void *context, Error *error) {
 static bool decode_as_graph(Engine *engine, Pass pass, Listener listener, Error *error) {
     // So that one graph serves a whole block of keys.
     pass.longest = MIN(ROUND_UP(pass.longest, KEY_BLOCK), engine->model.setup.context);
-    write_sample_requests(engine, &pass, (Range){0, pass.count});
-    return pass_graph_issue(engine->graph, (PassShape){pass.count, pass.longest},
-                            (DeviceWork){issue_decoding, &(Decoding){engine, pass}}, error) &&
-           group_finish(engine->runtime->everyone, error) &&
-           engine_accept(engine, pass.output_labels, pass.count, listener, error);
+    send_sample_requests(engine, &pass, (Range){0, pass.count});
+    TRY(pass_graph_issue(engine->graph, (PassShape){pass.count, pass.longest},
+                         (DeviceWork){issue_decoding, &(Decoding){engine, pass}}, error));
+    engine->timings.graph_passes += engine->graph->recorded != NULL;
+    return collect(engine, &pass, (Range){0, pass.count}, listener, error);
 }
 
 static bool run_pass(Engine *engine, const Pass *pass, Listener listener, Error *error) {
     Runtime *runtime = engine->runtime;
     int piece = engine->model.setup.logit_rows;
-    if (engine->graph && pass->output_count == pass->count && pass->count <= piece)
+    if (engine->graph && pass->decodes && pass->count <= piece)
         return decode_as_graph(engine, *pass, listener, error);
     for (int row = 0; row < pass->count; row++)
         TRY(fault_interrupt(&runtime->fault, runtime->world, pass->labels[row].sequence,
                             pass->labels[row].step, error));
+    // A copy between two kernels would keep them from overlapping.
+    send_sample_requests(engine, pass, (Range){0, MIN(piece, pass->output_count)});
     TRY(forward(&engine->model, pass, &engine->activations, error));
     for (int first = 0; first < pass->output_count; first += piece) {
         Range outputs = {first, MIN(first + piece, pass->output_count)};
-        write_sample_requests(engine, pass, outputs);
+        if (first > 0)
+            send_sample_requests(engine, pass, outputs);
+        if (engine->host_logits.data == engine->activations.logits.data)
+            digest_unfinished(engine);
         TRY(issue_sampling(engine, pass, outputs, error) &&
-            group_finish(runtime->everyone, error) &&
-            engine_accept(engine, pass->output_labels + first, range_size(outputs), listener,
-                          error));
+            collect(engine, pass, outputs, listener, error));
     }
     return pass->output_count > 0 || group_finish(runtime->everyone, error);
 }

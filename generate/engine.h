@@ -11,7 +11,7 @@ typedef struct {
     double prefill_seconds, decode_seconds; // a pass with any prompt tokens counts as prefill
     int64_t prefill_tokens, decode_tokens;
     double check_seconds; // of those, on digests, traces and agreement
-    int64_t passes;
+    int64_t passes, graph_passes;
 } Timings;
 
 // Told of each row of logits, in host memory, once the ranks have agreed on it and its response
@@ -49,6 +49,7 @@ typedef struct {
     SampleRequest *sample_requests, *device_sample_requests;
     SampleResult *sample_results, *device_sample_results;
     StepRecord *records;
+    int undigested_rows; // of `records`; those of finished responses are done
 } Engine;
 
 // Collective. For an engine whose first five fields are set: checks that the ranks have the same

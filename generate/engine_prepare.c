@@ -167,19 +167,10 @@ static bool create_sampling_buffers(Arena *arena, Engine *engine, Extent extent,
 // Collectives and probes wait for the device, which a graph cannot do.
 static bool open_graph(Arena *arena, Engine *engine, Error *error) {
     Runtime *runtime = engine->runtime;
-    if (!engine->workload->graphs)
-        return true;
-    const char *obstacle = runtime->world->size > 1   ? "with several ranks"
-                           : !runtime->device->record ? "on a CPU"
-                           : engine->observer || runtime->fault.kind != FAULT_NONE
-                               ? "with --inject or --trace-level op"
-                               : NULL;
-    if (obstacle)
-        notice(runtime->notices, "--cudagraph does nothing %s", obstacle);
-    else if (engine->scheduler.slot_count > MOST_LOGIT_ROWS)
-        notice(runtime->notices, "--cudagraph does nothing while more than %d sequences decode",
-               MOST_LOGIT_ROWS);
-    return obstacle ||
+    bool probes =
+        engine->observer || runtime->fault.kind != FAULT_NONE || runtime->traced_values.name;
+    return !engine->workload->graphs || !runtime->device->record || runtime->world->size > 1 ||
+           probes ||
            pass_graph_create(arena, runtime->device, runtime->notices, &engine->graph, error);
 }
 
@@ -264,6 +255,7 @@ bool engine_prepare_for_any(Arena *arena, Engine *engine, Error *error) {
 bool engine_start(Arena *arena, Engine *engine, const Workload *workload, Error *error) {
     engine->workload = workload;
     engine->timings = (Timings){0};
+    engine->undigested_rows = 0;
     // An earlier run may have ended in the middle of its sequences.
     for (int slot = 0; slot < engine->scheduler.slot_count; slot++) {
         digest_stream_take(engine->slot_states[slot].logits);

@@ -22,9 +22,6 @@ static void record(PassGraph *graph, DeviceWork work) {
     if (!graph->recorded) {
         notice(graph->notices, "going on without a CUDA graph: %s", failure.message);
         graph->repeats = FAILED;
-    } else if (!graph->announced) {
-        notice(graph->notices, "decoding as a CUDA graph");
-        graph->announced = true;
     }
 }
 

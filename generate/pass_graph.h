@@ -14,8 +14,7 @@ typedef struct {
     PassShape shape; // of the last pass
     int repeats;     // of that shape; -1 once a capture has failed
     void *recorded;  // NULL until it has repeated often enough
-    bool announced;
-    Arena arena; // holds `recorded`
+    Arena arena;     // holds `recorded`
 } PassGraph;
 
 bool pass_graph_create(Arena *arena, Device *device, Notices notices, PassGraph **graph,

@@ -153,6 +153,7 @@ static void write_measurements(const Engine *engine, int samples_per_prompt, Buf
                   timestamp);
     buffer_printf(out, ",\n  \"generation_time_sec\": %.6g, \"tokens_per_sec\": %.6g", seconds,
                   result_speed(given + generated, seconds));
+    buffer_printf(out, ", \"graph_n_passes\": %" PRId64, timings.graph_passes);
     buffer_printf(out, ", \"check_time_sec\": %.6g", timings.check_seconds);
     buffer_printf(out, ", \"prefill_tokens_per_sec\": %.6g, \"decode_tokens_per_sec\": %.6g",
                   result_speed(timings.prefill_tokens, timings.prefill_seconds),

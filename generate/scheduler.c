@@ -196,6 +196,7 @@ Pass scheduler_next_pass(Scheduler *s) {
         for (; slot->fed < length && s->prompt_rows < s->prefill_chunk; s->prompt_rows++)
             feed(s, &pass, s->active[i]);
     }
+    pass.decodes = s->prompt_rows == 0;
     Device *device = s->cache->device;
     device_copy_bytes(device, s->device_rows, s->rows, pass.count * sizeof(Row));
     if (pass.output_count < pass.count)

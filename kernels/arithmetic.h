@@ -88,8 +88,12 @@ ARITHMETIC float larger(float so_far, float x) {
     return x > so_far ? x : so_far;
 }
 
-// e^x within 1 ulp; exactly 1 at 0, and 0 below -86, so never subnormal.
-ARITHMETIC float exp_f32(float x) {
+#define LEAST_EXPONENT (-86.0f)
+// Below this, exp_f32 is zero once it is rounded to a bf16 operand.
+#define LEAST_OPERAND_EXPONENT (-0x1.154646p+5f)
+
+// exp_f32 from LEAST_EXPONENT to 88.72, and anything elsewhere.
+ARITHMETIC float exp_within_range(float x) {
     const float rounder = 0x1.8p23f; // adding it leaves the nearest integer in the low bits
     float shifted = fmaf(x, 0x1.715476p+0f, rounder);
     float n = shifted - rounder;
@@ -101,8 +105,13 @@ ARITHMETIC float exp_f32(float x) {
     p = fmaf(p, r, 0x1.fffffcp-2f);
     p = fmaf(p, r, 1.0f);
     p = fmaf(p, r, 1.0f);
-    float scaled = float_of(bits_of(p) + (bits_of(shifted) << 23));
-    scaled = x < -86.0f ? 0.0f : scaled;
+    return float_of(bits_of(p) + (bits_of(shifted) << 23));
+}
+
+// e^x within 1 ulp; exactly 1 at 0, and 0 below -86, so never subnormal.
+ARITHMETIC float exp_f32(float x) {
+    float scaled = exp_within_range(x);
+    scaled = x < LEAST_EXPONENT ? 0.0f : scaled;
     return x <= 88.72f ? scaled : x + INFINITY;
 }
 

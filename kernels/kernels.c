@@ -40,7 +40,7 @@ KernelLimits kernels_least_limits(void) {
 
 bool kernels_open(Arena *arena, Device *device, Isa isa, bool exact, KernelLimits limits,
                   Kernels *kernels, Error *error) {
-    *kernels = (Kernels){.device = device, .limits = limits};
+    *kernels = (Kernels){.device = device, .limits = limits, .attention_dot = limits.dot};
 #if LOCKSTEP_HAS_CUDA
     if (device->kind == DEVICE_CUDA)
         return cuda_open(arena, exact, kernels, error);
@@ -51,4 +51,20 @@ bool kernels_open(Arena *arena, Device *device, Isa isa, bool exact, KernelLimit
         return BAD_INPUT(error, "--isa %s is not available with this processor and build",
                          isa_names[isa]);
     return open(arena, kernels, error);
+}
+
+void kernels_matmul_swiglu(const Kernels *k, Tensor out, Tensor gate_up, Tensor x, Matrix weight) {
+    if (k->matmul_swiglu && k->matmul_swiglu(k, out, x, weight))
+        return;
+    k->matmul(k, gate_up, x, weight);
+    k->swiglu(k, out, tensor_cols(gate_up, 0, out.cols), tensor_cols(gate_up, out.cols, out.cols));
+}
+
+void kernels_rope_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Tensor qkv,
+                            Heads heads, const Row *rows, const float *rotations, int longest) {
+    if (k->rope_attention &&
+        k->rope_attention(k, out, queries, cache, qkv, heads, rows, rotations, longest))
+        return;
+    k->rope_store(k, queries, cache, qkv, heads, rows, rotations);
+    k->attention(k, out, queries, cache, heads, rows, longest);
 }

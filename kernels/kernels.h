@@ -104,6 +104,7 @@ struct Kernels {
     const char *name; // one of isa_names, "cuda" or "cublas"
     Device *device;
     KernelLimits limits;
+    DotRule attention_dot; // that of the limits, unless the table is not exact
     void *workspace;
 
     const Variant *variants; // a back end may have none
@@ -157,6 +158,12 @@ struct Kernels {
     // Chooses or scores one token for each row of logits.
     void (*sample)(const Kernels *k, SampleResult *results, Tensor logits,
                    const SampleRequest *requests);
+
+    // Fusions, which a back end may lack, or decline by doing nothing and returning false. The
+    // functions below the table say what they do.
+    bool (*matmul_swiglu)(const Kernels *k, Tensor out, Tensor x, Matrix weight);
+    bool (*rope_attention)(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Tensor qkv,
+                           Heads heads, const Row *rows, const float *rotations, int longest);
 
     // The operations below serve training. They give the reference's bits for finite inputs, and
     // non-finite inputs spread at least as far as they must. In training, `depth` of the limits
@@ -228,6 +235,15 @@ struct Kernels {
     void (*matmul_float8)(const Kernels *k, Tensor out, Float8Tensor x, Float8Tensor weight,
                           int chain);
 };
+
+// matmul into `gate_up`, and then swiglu of its halves into `out`; but `gate_up` may stay
+// unwritten.
+void kernels_matmul_swiglu(const Kernels *k, Tensor out, Tensor gate_up, Tensor x, Matrix weight);
+
+// rope_store and then attention, for rows that are each the only one of their sequence. No kernel
+// has written `rows` or the page table.
+void kernels_rope_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Tensor qkv,
+                            Heads heads, const Row *rows, const float *rotations, int longest);
 
 static inline const TunedShape *kernels_tuned_shape(const Kernels *k, Matrix weight) {
     const TunedShape *shape = k->tuned;

@@ -159,26 +159,42 @@ static bool attend(const Stage *stage) {
     Tensor queries = live(stage, layer->queries);
     Tensor attended = input_share(stage, live(stage, layer->attended), model->plan.queries);
     TRY(make_heads(stage, heads));
-    k->rope_store(k, queries, layer->cache, live(stage, stage->activations->qkv), heads, pass->rows,
-                  model->rotations);
-    if (layer->log_sums.data)
-        k->attention_saving(k, attended, live(stage, layer->log_sums), queries, layer->cache, heads,
-                            pass->rows, pass->longest);
-    else
-        k->attention(k, attended, queries, layer->cache, heads, pass->rows, pass->longest);
+    Tensor qkv = live(stage, stage->activations->qkv);
+    if (pass->decodes) {
+        kernels_rope_attention(k, attended, queries, layer->cache, qkv, heads, pass->rows,
+                               model->rotations, pass->longest);
+    } else {
+        k->rope_store(k, queries, layer->cache, qkv, heads, pass->rows, model->rotations);
+        if (layer->log_sums.data)
+            k->attention_saving(k, attended, live(stage, layer->log_sums), queries, layer->cache,
+                                heads, pass->rows, pass->longest);
+        else
+            k->attention(k, attended, queries, layer->cache, heads, pass->rows, pass->longest);
+    }
     return observe(stage, ".self_attn.attention", attended, &model->plan.queries);
+}
+
+static bool activate(const Stage *stage, Tensor out) {
+    const Split *ffn = &stage->model->plan.ffn;
+    const LayerActivations *layer = &stage->activations->layers[stage->layer];
+    const Linear *weights = &stage->model->layers[stage->layer].gate_up;
+    Tensor gate_up = live(stage, layer->gate_up), normed = live(stage, layer->mlp_normed);
+    if (!stage->pass->observer && !stage->model->setup.training && !weights->bias) {
+        kernels_matmul_swiglu(stage->k, out, gate_up, normed, weights->matrix);
+        return true;
+    }
+    Tensor gate = tensor_cols(gate_up, 0, out.cols), up = tensor_cols(gate_up, out.cols, out.cols);
+    linear(stage, gate_up, normed, weights);
+    TRY(observe(stage, ".mlp.gate_proj", gate, ffn) && observe(stage, ".mlp.up_proj", up, ffn));
+    stage->k->swiglu(stage->k, out, gate, up);
+    return true;
 }
 
 static bool feed_forward(const Stage *stage) {
     const Split *ffn = &stage->model->plan.ffn;
-    const LayerActivations *layer = &stage->activations->layers[stage->layer];
     const LayerWeights *weights = &stage->model->layers[stage->layer];
-    Tensor gate_up = live(stage, layer->gate_up), activated = live(stage, layer->activated);
-    Tensor gate = tensor_cols(gate_up, 0, gate_up.cols / 2);
-    Tensor up = tensor_cols(gate_up, gate.cols, gate.cols);
-    linear(stage, gate_up, live(stage, layer->mlp_normed), &weights->gate_up);
-    TRY(observe(stage, ".mlp.gate_proj", gate, ffn) && observe(stage, ".mlp.up_proj", up, ffn));
-    stage->k->swiglu(stage->k, input_share(stage, activated, *ffn), gate, up);
+    Tensor activated = live(stage, stage->activations->layers[stage->layer].activated);
+    TRY(activate(stage, input_share(stage, activated, *ffn)));
     if (stage->recomputing)
         return group_gather_columns(stage->model->setup.group, activated, *ffn, stage->error);
     return observe(stage, ".mlp.act_fn", input_share(stage, activated, *ffn), ffn) &&

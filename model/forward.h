@@ -35,7 +35,8 @@ typedef struct {
     const Row *rows; // in the device's memory
     const RowLabel *labels;
     int count;
-    int longest; // above every row's position
+    int longest;  // above every row's position
+    bool decodes; // each row is the only one of its sequence
 
     // The rows that need logits, in order. The others stop after the last layer's attention.
     const int32_t *outputs; // in the device's memory; unused if all rows do

@@ -10,6 +10,10 @@ static_assert(KEY_BLOCK == DOT_BLOCK, "a block of keys is one chain");
 constexpr int ATTENTION_WIDTH = KEY_BLOCK;
 constexpr int QUERY_TILE = 32; // rows
 
+// A tensor core multiplies a masked value by zero, which gives NaN if it is not finite. A tile then
+// begins that head of the row with these bits, a NaN that no rounding gives, to have it done again.
+constexpr uint16_t SPOILED = 0xffff;
+
 struct Attention {
     Tensor out, queries;
     KvPages cache;
@@ -30,6 +34,10 @@ struct Attention {
 
     __device__ int first_block(int position) const {
         return window_start(heads.window, position) / KEY_BLOCK;
+    }
+
+    __device__ uint16_t &mark(int row, int head) const {
+        return static_cast<uint16_t *>(out.data)[index_in(out, row, head * heads.size)];
     }
 
     template <Format F> __device__ float query(int row, int head, int i) const {

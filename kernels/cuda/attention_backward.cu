@@ -248,8 +248,6 @@ template <Format F> void differentiate(const Kernels *k, const AttentionBackward
     launch(k, prepare_heads<F>,
            {dim3(CEIL_DIV(row_heads, PREPARING_WARPS)), PREPARING_WARPS * WARP}, work,
            *workspace.backward);
-    if (uses_tensor_cores(k->limits.dot))
-        return tensor_attention_backward(k, work);
     launch(k, differentiate_pairs<F>,
            {dim3(row_heads / work.length * Band(work).pairs()), THREADS, sizeof(Shared)}, work,
            *workspace.backward, workspace.ticket);
@@ -263,6 +261,8 @@ bool backward_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Erro
     size_t pieces = row_heads * head_pieces(k->limits.format, heads.size);
     TRY(ALLOC(arena, workspace->backward, 1, error));
     BackwardWorkspace &space = *workspace->backward;
+    if (uses_tensor_cores(k->attention_dot))
+        return alloc_on_device(k, arena, space.slabs, slab_bytes(k->limits), error);
     return alloc_on_device(k, arena, space.queries, pieces, error) &&
            alloc_on_device(k, arena, space.output_gradient, pieces, error) &&
            alloc_on_device(k, arena, space.deltas, row_heads, error) &&
@@ -271,6 +271,8 @@ bool backward_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Erro
 }
 
 void cuda_attention_backward(const Kernels *k, const AttentionBackward *work) {
+    if (uses_tensor_cores(k->attention_dot))
+        return tensor_attention_backward(k, *work);
     bool f32 = work->cache.format == FORMAT_F32;
     (f32 ? differentiate<FORMAT_F32> : differentiate<FORMAT_BF16>)(k, *work);
 }

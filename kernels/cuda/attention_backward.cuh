@@ -3,8 +3,10 @@
 
 #include "kernels/cuda/layout.cuh"
 
-// Each is [head][row][...].
 struct BackwardWorkspace {
+    char *slabs; // on tensor cores; see attention_slabs.cuh
+
+    // Otherwise these, each as [head][row][...].
     Piece *queries, *output_gradient; // copies, with every head aligned
     float *deltas;
     unsigned *turns; // [gradient][slice of the head], used at the first row of each block
@@ -14,5 +16,5 @@ __host__ __device__ inline int head_pieces(Format format, int head_size) {
     return CEIL_DIV(head_size, piece_length(format));
 }
 
-// Follows the kernel that fills the workspace's copies and deltas.
+size_t slab_bytes(KernelLimits limits);
 void tensor_attention_backward(const Kernels *k, const AttentionBackward &work);

@@ -21,6 +21,7 @@ struct Workspace {
     int multiprocessors;
     float *partials; // of split attention
     size_t partial_capacity;
+    unsigned *arrivals; // see Partials
     struct SampleRow *sample_rows;
     struct SampleChunk *sample_chunks;
     struct Cublas *cublas;
@@ -106,6 +107,8 @@ void cuda_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tensor qkv
                      const Row *rows, const float *rotations);
 void cuda_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Heads heads,
                     const Row *rows, int longest);
+bool cuda_rope_attention(const Kernels *k, Tensor out, Tensor queries, KvPages cache, Tensor qkv,
+                         Heads heads, const Row *rows, const float *rotations, int longest);
 void cuda_swiglu(const Kernels *k, Tensor out, Tensor gate, Tensor up);
 void cuda_select_rows(const Kernels *k, Tensor out, Tensor source, const int32_t *indices);
 void cuda_sample(const Kernels *k, SampleResult *results, Tensor logits,
@@ -126,6 +129,7 @@ void cuda_add_tensor_products(Kernels *kernels);
 // For Hopper only, and for operands that pass groups_can_read. A float8 weight is e4m3.
 bool groups_can_read(Tensor tensor);
 void group_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight, int variant);
+void group_matmul_swiglu(const Kernels *k, Tensor out, Tensor x, Matrix weight, int variant);
 void group_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume);
 void group_matmul_float8(const Kernels *k, Tensor out, Float8Tensor x, Float8Tensor weight,
                          int chain);
@@ -136,6 +140,7 @@ void end_packing(const Kernels *k);
 // The `ieee` product for few rows, and the multiplications that it gives the busiest
 // multiprocessor.
 void matmul_strips(const Kernels *k, Tensor out, Tensor x, Matrix weight);
+bool strips_matmul_swiglu(const Kernels *k, Tensor out, Tensor x, Matrix weight);
 double strips_work(const Kernels *k, Tensor out, int depth);
 
 // Each fills its part of the workspace.

@@ -10,7 +10,7 @@ CUtensorMap map_boxes(const Kernels *k, Boxes boxes) {
     const cuuint64_t sizes[] = {boxes.cols, boxes.rows}, strides[] = {boxes.row_bytes};
     const cuuint32_t box[] = {boxes.box_cols, boxes.box_rows}, steps[] = {1, 1};
     auto type =
-        boxes.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+        boxes.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT64;
     auto swizzle = boxes.box_cols * boxes.element_bytes == SWIZZLE_BYTES
                        ? CU_TENSOR_MAP_SWIZZLE_128B
                        : CU_TENSOR_MAP_SWIZZLE_NONE;

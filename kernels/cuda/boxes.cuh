@@ -7,8 +7,9 @@
 
 constexpr int SWIZZLE_BYTES = 128;
 
-// A matrix of bytes or words, whose rows are aligned to 16 bytes. Boxes that are SWIZZLE_BYTES wide
-// are swizzled: the pieces of row r trade places by an exclusive or with r mod 8.
+// A matrix of bytes or 64-bit words, whose rows are aligned to 16 bytes. Boxes that are
+// SWIZZLE_BYTES wide are swizzled: the pieces of row r trade places by an exclusive or with r
+// mod 8.
 struct Boxes {
     const void *data;
     size_t element_bytes, cols, rows, row_bytes;

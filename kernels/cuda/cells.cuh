@@ -1,7 +1,7 @@
 // Launches an operation on every cell of a grid.
 #pragma once
 
-#include "kernels/cuda/layout.cuh"
+#include "kernels/cuda/runs.cuh"
 
 constexpr int CELL_THREADS = 256;
 
@@ -25,4 +25,21 @@ void for_cells(const Kernels *k, int rows, int cols, Operation operation) {
     size_t blocks = CEIL_DIV(static_cast<size_t>(rows) * ROUND_UP(cols, WARP), CELL_THREADS);
     launch(k, each_cell<Operation>, {dim3(MIN(blocks, most_blocks)), CELL_THREADS}, rows, cols,
            operation);
+}
+
+template <int N, class Operation> struct InRuns {
+    Operation operation;
+
+    __device__ void operator()(int row, int run) const {
+        operation.template apply<N>(row, run * N);
+    }
+};
+
+// for_cells with operation.apply<N>(row, col), which takes N cells.
+template <class Operation>
+void for_runs(const Kernels *k, int rows, int cols, bool long_runs, Operation operation) {
+    if (long_runs)
+        for_cells(k, rows, cols / LONG_RUN, InRuns<LONG_RUN, Operation>{operation});
+    else
+        for_cells(k, rows, cols, InRuns<1, Operation>{operation});
 }

@@ -1,18 +1,24 @@
 // The operations that take an element at a time.
 #include "kernels/cuda/cells.cuh"
+#include "kernels/cuda/rope.cuh"
 
 namespace {
 
+// A warp takes a few cells of each of PANEL_ROWS rows, which lie together in a panel.
 struct Pack {
     Matrix matrix;
     bool in_panels;
     int first_row;
     Tensor source;
 
-    __device__ void operator()(int row, int col) const {
-        store_operand(matrix.data, matrix.format,
+    template <int N> __device__ void apply(int panel, int cell) const {
+        constexpr int span = N * WARP / PANEL_ROWS;
+        int row = panel * PANEL_ROWS + cell / span % PANEL_ROWS;
+        int col = cell / (span * PANEL_ROWS) * span + cell % span;
+        if (row < source.rows && col < source.cols)
+            store_run(matrix.data, matrix.format,
                       matrix_index(matrix, in_panels, first_row + row, col),
-                      load_element(source.data, source.format, index_in(source, row, col)));
+                      load_run<N>(source, row, col));
     }
 };
 
@@ -48,50 +54,13 @@ struct Embed {
     }
 };
 
-// A cell is two elements that lie half a head apart.
-struct RopeStore {
-    Tensor queries;
-    KvPages cache;
-    Tensor qkv;
-    Heads heads;
-    const Row *rows;
-    const float *rotations;
-
-    __device__ void operator()(int r, int pair) const {
-        int half = heads.size / 2, head = pair / half, i = pair % half;
-        int col = head * heads.size + i;
-        float a = f32_at(qkv, r, col), b = f32_at(qkv, r, col + half);
-        Row row = rows[r];
-        const float *rotation = rotations + static_cast<size_t>(row.position) * heads.size;
-        float cosine = rotation[i], sine = rotation[half + i];
-        if (head < heads.query_count) {
-            set_operand(queries, r, col, rotated_first(a, b, cosine, sine));
-            set_operand(queries, r, col + half, rotated_second(a, b, cosine, sine));
-            return;
-        }
-        int cached = head - heads.query_count, slot = row.position % KEY_BLOCK;
-        Page page = find_page(cache, heads, row.sequence, row.position / KEY_BLOCK,
-                              cached % heads.kv_count);
-        if (cached < heads.kv_count) {
-            store(page.keys, KEY_BLOCK, slot, i, rotated_first(a, b, cosine, sine));
-            store(page.keys, KEY_BLOCK, slot, half + i, rotated_second(a, b, cosine, sine));
-        } else {
-            store(page.values, heads.size, i, slot, a);
-            store(page.values, heads.size, half + i, slot, b);
-        }
-    }
-
-    __device__ void store(Piece *pieces, int lines, int line, int position, float value) const {
-        store_operand(pieces, cache.format, interleaved(cache.format, lines, line, position),
-                      value);
-    }
-};
-
 struct Swiglu {
     Tensor out, gate, up;
 
-    __device__ void operator()(int row, int col) const {
-        set_operand(out, row, col, swiglu_value(f32_at(gate, row, col), f32_at(up, row, col)));
+    template <int N> __device__ void apply(int row, int col) const {
+        Run<N> gates = f32_run<N>(gate, row, col), ups = f32_run<N>(up, row, col);
+        set_operands(out, row, col,
+                     run_of<N>([&](int i) { return swiglu_value(gates.at[i], ups.at[i]); }));
     }
 };
 
@@ -116,7 +85,9 @@ void end_packing(const Kernels *k) {
 }
 
 void cuda_pack(const Kernels *k, Matrix matrix, int first_row, Tensor source) {
-    for_cells(k, source.rows, source.cols, Pack{matrix, workspace_of(k).exact, first_row, source});
+    for_runs(k, CEIL_DIV(source.rows, PANEL_ROWS),
+             ROUND_UP(source.cols * PANEL_ROWS, LONG_RUN * WARP), have_long_runs(source),
+             Pack{matrix, workspace_of(k).exact, first_row, source});
     end_packing(k);
 }
 
@@ -131,11 +102,12 @@ void cuda_embed(const Kernels *k, Tensor out, Matrix table, int first_token, con
 void cuda_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tensor qkv, Heads heads,
                      const Row *rows, const float *rotations) {
     int pairs = (heads.query_count + 2 * heads.kv_count) * (heads.size / 2);
-    for_cells(k, qkv.rows, pairs, RopeStore{queries, cache, qkv, heads, rows, rotations});
+    RopeStore rope = {queries, cache, qkv, heads, rows, rotations};
+    for_runs(k, qkv.rows, pairs, rope.has_long_runs(), rope);
 }
 
 void cuda_swiglu(const Kernels *k, Tensor out, Tensor gate, Tensor up) {
-    for_cells(k, out.rows, out.cols, Swiglu{out, gate, up});
+    for_runs(k, out.rows, out.cols, have_long_runs(out, gate, up), Swiglu{out, gate, up});
 }
 
 void cuda_select_rows(const Kernels *k, Tensor out, Tensor source, const int32_t *indices) {

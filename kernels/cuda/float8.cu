@@ -1,5 +1,6 @@
 // Float8 casts, and the product in software, which gives Hopper's bits on any card.
 #include "kernels/cuda/cells.cuh"
+#include "kernels/cuda/float8_patches.cuh"
 
 namespace {
 
@@ -19,7 +20,12 @@ struct RaiseLargest {
 
 void largest_magnitudes(const Kernels *k, float *largest, Tensor source, ScaleSpan span) {
     k->add(k, tensor_dense(largest, FORMAT_F32, 1, span_count(source, span)), Tensor{}, Tensor{});
-    for_cells(k, source.rows, source.cols, RaiseLargest{largest, source, span});
+    if (has_patches(source))
+        launch(k,
+               source.format == FORMAT_F32 ? raise_patches<FORMAT_F32> : raise_patches<FORMAT_BF16>,
+               Patch::grid(source), largest, source, span);
+    else
+        for_cells(k, source.rows, source.cols, RaiseLargest{largest, source, span});
 }
 
 struct Cast {
@@ -34,8 +40,19 @@ struct Cast {
     }
 };
 
+template <Format TO> auto patch_caster(Format from) {
+    return from == FORMAT_F32    ? cast_patches<FORMAT_F32, TO>
+           : from == FORMAT_BF16 ? cast_patches<FORMAT_BF16, TO>
+                                 : cast_patches<FORMAT_E4M3, FORMAT_E4M3>;
+}
+
 void cast_float8(const Kernels *k, Float8Tensor out, Tensor source, bool transposed) {
-    for_cells(k, out.values.rows, out.values.cols, Cast{out, source, transposed});
+    auto caster = out.values.format == FORMAT_E4M3 ? patch_caster<FORMAT_E4M3>(source.format)
+                                                   : patch_caster<FORMAT_E5M2>(source.format);
+    if (has_patches(source) && rows_are_aligned(out.values))
+        launch(k, caster, Patch::grid(source), out, source, transposed);
+    else
+        for_cells(k, out.values.rows, out.values.cols, Cast{out, source, transposed});
 }
 
 struct EmulatedProduct {

@@ -1,81 +1,16 @@
 // The operands that warpgroups multiply: bf16 in the sm90 arithmetic, and float8.
+#include "kernels/cuda/group_strips.cuh"
 #include "kernels/cuda/group_tiles.cuh"
 
 namespace {
 
-using Narrow = GroupTiling<1, 32>;
+using Broad = GroupTiling<1, 128>;
 using Square = GroupTiling<2, 128>;
 using Wide = GroupTiling<2, 256>;
 
-CUtensorMap map_bytes(const Kernels *k, Tensor tensor, unsigned box_rows) {
-    return map_boxes(k, {tensor.data, 1, tensor_row_bytes(tensor), static_cast<size_t>(tensor.rows),
-                         tensor.stride * format_size(tensor.format), STAGE_BYTES, box_rows});
-}
-
-// Each row of a tensor is a line.
-struct RowLines {
-    CUtensorMap map;
-
-    RowLines(const Kernels *k, Tensor tensor, int lines) : map(map_bytes(k, tensor, lines)) {}
-
-    template <int LINES>
-    __device__ void start_copy(unsigned to, int line, int stage, Barrier &arrived) const {
-        start_box_copy(to, map, stage * STAGE_BYTES, line, arrived);
-    }
-
-    static __device__ uint64_t describe(unsigned lines, int step) {
-        return describe_operand(lines + step * STEP_BYTES, sizeof(Piece), EIGHT_LINES, true);
-    }
-};
-
-// Each column of a bf16 tensor is a line. A box is a square of them.
-struct ColumnLines {
-    static constexpr int SIDE = STAGE_BYTES / 2, BOX_BYTES = SIDE * STAGE_BYTES;
-    static_assert(SIDE == GROUP_ROWS);
-    CUtensorMap map;
-
-    ColumnLines(const Kernels *k, Tensor tensor) : map(map_bytes(k, tensor, SIDE)) {}
-
-    template <int LINES>
-    __device__ void start_copy(unsigned to, int line, int stage, Barrier &arrived) const {
-#pragma unroll
-        for (int box = 0; box < LINES / SIDE; box++)
-            start_box_copy(to + box * BOX_BYTES, map, 2 * (line + box * SIDE), stage * SIDE,
-                           arrived);
-    }
-
-    static __device__ uint64_t describe(unsigned lines, int step) {
-        return describe_operand(lines + step * BF16_STEP * STAGE_BYTES, BOX_BYTES, EIGHT_LINES,
-                                true);
-    }
-};
-
-// A packed matrix. One piece of a panel's rows is the block that a warpgroup reads unswizzled.
-struct PanelLines {
-    static constexpr int BLOCK_BYTES = PANEL_ROWS * sizeof(Piece);
-    static constexpr int WORD = 4; // a box has at most 256 columns
-    CUtensorMap map;
-
-    PanelLines(const Kernels *k, Matrix matrix, unsigned lines) {
-        size_t bytes = static_cast<size_t>(pieces_in_row(FORMAT_BF16, matrix.cols)) * BLOCK_BYTES;
-        size_t panels = CEIL_DIV(matrix.rows, PANEL_ROWS);
-        map = map_boxes(k, {matrix.data, WORD, bytes / WORD, panels, bytes, EIGHT_LINES / WORD,
-                            lines / PANEL_ROWS});
-    }
-
-    template <int LINES>
-    __device__ void start_copy(unsigned to, int line, int stage, Barrier &arrived) const {
-        start_box_copy(to, map, stage * (EIGHT_LINES / WORD), line / PANEL_ROWS, arrived);
-    }
-
-    static __device__ uint64_t describe(unsigned lines, int step) {
-        return describe_operand(lines + step * 2 * BLOCK_BYTES, BLOCK_BYTES, EIGHT_LINES, false);
-    }
-};
-
-template <Terms T, class Left, class Right> struct Bf16Operands {
+template <Terms T, class Left, class Right, bool IS_GATED = false> struct Bf16Operands {
     static constexpr Terms TERMS = T;
-    static constexpr bool CHAINED = false, SCALED = false;
+    static constexpr bool CHAINED = false, SCALED = false, GATED = IS_GATED;
     Left left;
     Right right;
 };
@@ -84,7 +19,7 @@ template <Terms T, class Left, class Right> struct Bf16Operands {
 template <Terms T, bool IN_CHAINS> struct Float8Operands {
     static_assert(STAGE_BYTES == DOT_BLOCK);
     static constexpr Terms TERMS = T;
-    static constexpr bool CHAINED = IN_CHAINS, SCALED = true;
+    static constexpr bool CHAINED = IN_CHAINS, SCALED = true, GATED = false;
     RowLines left, right;
     Float8Tensor x, weight;
 
@@ -97,19 +32,57 @@ template <Terms T, bool IN_CHAINS> struct Float8Operands {
     }
 };
 
-// Wide tiles read less shared memory for each product, but may fill their last wave badly.
-bool takes_wide_tiles(const Kernels *k, Tensor out, int variant) {
-    if (variant == TENSOR_SQUARE_GROUPS || variant == TENSOR_WIDE_GROUPS)
-        return variant == TENSOR_WIDE_GROUPS;
-    int multiprocessors = workspace_of(k).multiprocessors;
-    return 2 * CEIL_DIV(count_tiles<Wide>(out), multiprocessors) <=
-           CEIL_DIV(count_tiles<Square>(out), multiprocessors);
+// The cycles that a step of all tiles takes. The tensor cores bound it, or what a multiprocessor
+// can read from the L2 cache.
+double step_cycles(const Kernels *k, int rows, int cols, int tile_rows, int tile_cols) {
+    constexpr double products_per_cycle = 128, cycles_per_line = 0.66;
+    int waves = CEIL_DIV(CEIL_DIV(rows, tile_rows) * CEIL_DIV(cols, tile_cols),
+                         workspace_of(k).multiprocessors);
+    return waves * MAX(tile_rows * tile_cols / products_per_cycle,
+                       (MIN(rows, tile_rows) + tile_cols) * cycles_per_line);
 }
 
-template <class Shape> void multiply_bf16(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
-    run_group_tiles<Shape>(k, {out, x.cols, false},
-                           Bf16Operands<Terms::BF16, RowLines, PanelLines>{
-                               {k, x, Shape::ROWS}, {k, weight, Shape::COLS}});
+struct Form {
+    int variant; // that asks for it, if any does
+    int rows, cols;
+};
+
+// Among equals, the first.
+template <class Choice, size_t COUNT>
+const Choice &choose(const Kernels *k, const Choice (&choices)[COUNT], int variant, int rows,
+                     int cols) {
+    const Choice *best = choices;
+    auto cycles = [&](Form form) { return step_cycles(k, rows, cols, form.rows, form.cols); };
+    for (const Choice &choice : choices) {
+        if (variant != TENSOR_USUAL && choice.form.variant == variant)
+            return choice;
+        if (cycles(choice.form) < cycles(best->form))
+            best = &choice;
+    }
+    return *best;
+}
+
+template <class Shape, bool GATED>
+void multiply_bf16(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
+    run_group_tiles<Shape>(
+        k, {out, x.cols, false},
+        Bf16Operands<Terms::BF16, RowLines, PanelLines<STAGE_BYTES, GATED>, GATED>{
+            {k, x, Shape::ROWS}, {k, weight, Shape::COLS}});
+}
+
+template <bool GATED>
+void choose_bf16(const Kernels *k, Tensor out, Tensor x, Matrix weight, int variant) {
+    static const struct {
+        Form form;
+        void (*run)(const Kernels *, Tensor, Tensor, Matrix);
+    } choices[] = {{{TENSOR_WIDE_GROUPS, 128, 256}, multiply_bf16<Wide, GATED>},
+                   {{TENSOR_SQUARE_GROUPS, 128, 128}, multiply_bf16<Square, GATED>},
+                   {{TENSOR_BROAD_GROUPS, 64, 128}, run_group_strips<128, GATED>},
+                   {{TENSOR_USUAL, 64, 64}, run_group_strips<64, GATED>},
+                   {{TENSOR_USUAL, 64, 48}, run_group_strips<48, GATED>},
+                   {{TENSOR_NARROW_GROUPS, 64, 32}, run_group_strips<32, GATED>},
+                   {{TENSOR_USUAL, 64, 16}, run_group_strips<16, GATED>}};
+    choose(k, choices, variant, x.rows, weight.rows).run(k, out, x, weight);
 }
 
 template <class Shape, bool CHAINED, Terms TERMS>
@@ -122,12 +95,15 @@ void multiply_float8(const Kernels *k, Tensor out, Float8Tensor x, Float8Tensor 
 
 template <Terms TERMS>
 void choose_float8(const Kernels *k, Tensor out, Float8Tensor x, Float8Tensor weight, int chain) {
+    static const struct {
+        Form form;
+        void (*run)(const Kernels *, Tensor, Float8Tensor, Float8Tensor);
+    } choices[] = {{{TENSOR_WIDE_GROUPS, 128, 256}, multiply_float8<Wide, false, TERMS>},
+                   {{TENSOR_SQUARE_GROUPS, 128, 128}, multiply_float8<Square, false, TERMS>}};
     if (chain != SINGLE_CHAIN) // a wide tile's chains and totals would not fit in registers
         multiply_float8<Square, true, TERMS>(k, out, x, weight);
-    else if (takes_wide_tiles(k, out, k->variant))
-        multiply_float8<Wide, false, TERMS>(k, out, x, weight);
     else
-        multiply_float8<Square, false, TERMS>(k, out, x, weight);
+        choose(k, choices, k->variant, out.rows, out.cols).run(k, out, x, weight);
 }
 
 } // namespace
@@ -138,20 +114,23 @@ bool groups_can_read(Tensor tensor) {
 }
 
 void group_matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight, int variant) {
-    if (variant == TENSOR_NARROW_GROUPS)
-        multiply_bf16<Narrow>(k, out, x, weight);
-    else if (takes_wide_tiles(k, out, variant))
-        multiply_bf16<Wide>(k, out, x, weight);
-    else
-        multiply_bf16<Square>(k, out, x, weight);
+    choose_bf16<false>(k, out, x, weight, variant);
+}
+
+void group_matmul_swiglu(const Kernels *k, Tensor out, Tensor x, Matrix weight, int variant) {
+    choose_bf16<true>(k, out, x, weight, variant);
 }
 
 void group_weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume) {
-    Bf16Operands<Terms::BF16_COLUMNS, ColumnLines, ColumnLines> operands = {{k, gradient}, {k, x}};
-    if (takes_wide_tiles(k, out, k->variant))
-        run_group_tiles<Wide>(k, {out, x.rows, resume}, operands);
-    else
-        run_group_tiles<Square>(k, {out, x.rows, resume}, operands);
+    using Operands = Bf16Operands<Terms::BF16_COLUMNS, ColumnLines, ColumnLines>;
+    static const struct {
+        Form form;
+        void (*run)(const Kernels *, Product, const Operands &);
+    } choices[] = {{{TENSOR_WIDE_GROUPS, 128, 256}, run_group_tiles<Wide>},
+                   {{TENSOR_SQUARE_GROUPS, 128, 128}, run_group_tiles<Square>},
+                   {{TENSOR_BROAD_GROUPS, 64, 128}, run_group_tiles<Broad>}};
+    choose(k, choices, k->variant, out.rows, out.cols)
+        .run(k, {out, x.rows, resume}, {{k, gradient}, {k, x}});
 }
 
 void group_matmul_float8(const Kernels *k, Tensor out, Float8Tensor x, Float8Tensor weight,

@@ -3,14 +3,12 @@
 // arrive while this one is stored.
 #pragma once
 
-#include "kernels/cuda/boxes.cuh"
+#include "kernels/cuda/group_lines.cuh"
+#include "kernels/cuda/group_outputs.cuh"
 #include "kernels/cuda/product.cuh"
-#include "kernels/cuda/ptx/tma.cuh"
-#include "kernels/cuda/ptx/wgmma.cuh"
+#include "kernels/cuda/ring.cuh"
 
-constexpr int STAGE_BYTES = SWIZZLE_BYTES; // of a line
 constexpr int RING_BYTES = 192 << 10;
-constexpr int EIGHT_LINES = 8 * STAGE_BYTES; // the period of the swizzle
 
 template <int GROUP_COUNT, int TILE_COLS> struct GroupTiling {
     static constexpr int GROUPS = GROUP_COUNT, ROWS = GROUPS * GROUP_ROWS, COLS = TILE_COLS;
@@ -24,26 +22,24 @@ template <int GROUP_COUNT, int TILE_COLS> struct GroupTiling {
 //   CHAINED      each stage is a chain of its own
 //   left, right  with start_copy<LINES>(to, first line, stage, barrier) and describe(lines, step)
 //   SCALED       each dot is multiplied by row_factor(row) * col_factor(col)
+//   GATED        see OutputShape
 template <class Shape, class Operands> struct GroupMultiplier {
     struct Shared {
-        Barrier filled[Shape::PLACES], emptied[Shape::PLACES];
+        Ring<Shape::PLACES> ring;
         float factors[Shape::GROUPS][GROUP_ROWS + Shape::COLS];
-        char ring[RING_BYTES + EIGHT_LINES];
+        char places[RING_BYTES + EIGHT_LINES];
     };
     using Sums = Chains<Shape::COLS>;
+    using Outputs = OutputShape<Shape::ROWS, Shape::COLS, Operands::GATED>;
 
     const Operands &operands;
     Shared &shared;
     int stage_count;
-    int place = 0, lap = 0; // in the ring
-
-    static __device__ int group() {
-        // The shuffle tells the compiler that a warp's lanes agree.
-        return __shfl_sync(WHOLE_WARP, threadIdx.x / GROUP_THREADS, 0);
-    }
+    Place place = {};
 
     __device__ unsigned left_lines() const {
-        return ROUND_UP(shared_address(shared.ring), EIGHT_LINES) + place * Shape::PLACE_BYTES;
+        return ROUND_UP(shared_address(shared.places), EIGHT_LINES) +
+               place.index * Shape::PLACE_BYTES;
     }
 
     __device__ unsigned right_lines() const {
@@ -51,35 +47,19 @@ template <class Shape, class Operands> struct GroupMultiplier {
     }
 
     __device__ void advance() {
-        if (++place == Shape::PLACES)
-            place = 0, lap++;
+        place.advance(Shape::PLACES);
     }
 
-    __device__ void init_barriers() const {
-        if (threadIdx.x < Shape::PLACES) {
-            shared.filled[threadIdx.x].init(1);
-            shared.emptied[threadIdx.x].init(Shape::GROUPS * GROUP_WARPS);
-        }
-        __syncthreads();
-    }
-
-    __device__ void copy(const ProductTile<Shape> &tile) {
+    __device__ void copy(const ProductTile<Outputs> &tile) {
         for (int stage = 0; stage < stage_count; stage++, advance()) {
-            Barrier &filled = shared.filled[place];
-            shared.emptied[place].await(lap - 1);
-            filled.arrive_expecting(Shape::PLACE_BYTES);
+            Barrier &filled = shared.ring.start_filling(place, Shape::PLACE_BYTES);
             operands.left.template start_copy<Shape::ROWS>(left_lines(), tile.row, stage, filled);
             operands.right.template start_copy<Shape::COLS>(right_lines(), tile.col, stage, filled);
         }
     }
 
-    __device__ void release(int used) const {
-        if (threadIdx.x % WARP == 0)
-            shared.emptied[used].arrive();
-    }
-
     __device__ void start_stage(Sums &chains, unsigned own_offset) const {
-        shared.filled[place].await(lap);
+        shared.ring.await(place);
         begin_step_batch();
 #pragma unroll
         for (int step = 0; step < STAGE_BYTES / STEP_BYTES; step++)
@@ -87,24 +67,6 @@ template <class Shape, class Operands> struct GroupMultiplier {
                 chains, operands.left.describe(left_lines() + own_offset, step),
                 operands.right.describe(right_lines(), step), step > 0 || !Operands::CHAINED);
         end_step_batch();
-    }
-
-    // One stage is always under way, so a place is released a stage late.
-    __device__ void continue_chains(Sums &sums, unsigned own_offset) {
-        pin(sums);
-        start_stage(sums, own_offset);
-#pragma unroll 1
-        for (int stage = 1; stage < stage_count; stage++) {
-            int previous = place;
-            advance();
-            start_stage(sums, own_offset);
-            await_step_batches_but<1>();
-            release(previous);
-        }
-        await_step_batches_but<0>();
-        pin(sums);
-        release(place);
-        advance();
     }
 
     // While one group adds, the other has the tensor cores.
@@ -116,13 +78,13 @@ template <class Shape, class Operands> struct GroupMultiplier {
             start_stage(chains, own_offset);
             await_step_batches_but<0>();
             pin(chains);
-            release(place);
+            shared.ring.release(place);
             totals.each([&](int j, int i, float &total) { total += chains.at(j, i); });
         }
     }
 
     // Those of the group's rows, and then those of the columns.
-    __device__ void find_factors(float *factors, const ProductTile<Shape> &tile, int top) const {
+    __device__ void find_factors(float *factors, const ProductTile<Outputs> &tile, int top) const {
         synchronize_group();
         for (int i = threadIdx.x % GROUP_THREADS; i < GROUP_ROWS + Shape::COLS; i += GROUP_THREADS)
             factors[i] =
@@ -132,31 +94,9 @@ template <class Shape, class Operands> struct GroupMultiplier {
         synchronize_group();
     }
 
-    static __device__ int warp_row() {
-        return threadIdx.x / WARP * STEP_ROWS;
-    }
-
-    template <class Visit>
-    static __device__ void each_output(Sums &sums, const Tensor &out, Visit visit) {
-        sums.each([&](int j, int i, float &sum) {
-            if (warp_row() + cell_row(i) < out.rows && j + cell_col(i) < out.cols)
-                visit(sum, f32_at(out, warp_row() + cell_row(i), j + cell_col(i)));
-        });
-    }
-
-    static __device__ void store(const Tensor &out, Sums &sums) {
-        if (out.rows < Shape::ROWS || out.cols < Shape::COLS || !rows_are_aligned(out))
-            return each_output(sums, out, [](float &sum, float &cell) { cell = sum; });
-        sums.each([&](int j, int i, float &sum) {
-            if (i % 2)
-                reinterpret_cast<float2 &>(f32_at(out, warp_row() + cell_row(i), j + cell_col(0))) =
-                    make_float2(sums.at(j, i - 1), sum);
-        });
-    }
-
-    __device__ void multiply(const ProductTile<Shape> &tile, bool resume) {
-        int top = group() * GROUP_ROWS;
-        float *factors = shared.factors[group()];
+    __device__ void multiply(const ProductTile<Outputs> &tile, bool resume) {
+        int top = group_index() * GROUP_ROWS;
+        float *factors = shared.factors[group_index()];
         if constexpr (Operands::SCALED)
             find_factors(factors, tile, top);
         Sums sums = {};
@@ -165,25 +105,26 @@ template <class Shape, class Operands> struct GroupMultiplier {
         if constexpr (Operands::CHAINED)
             add_chains(sums, top * STAGE_BYTES);
         else
-            continue_chains(sums, top * STAGE_BYTES);
+            continue_chains(sums, shared.ring, place, Shape::PLACES, stage_count,
+                            [&] { start_stage(sums, top * STAGE_BYTES); });
         if constexpr (Operands::SCALED)
             sums.each([&](int j, int i, float &sum) {
                 sum *=
                     factors[warp_row() - top + cell_row(i)] * factors[GROUP_ROWS + j + cell_col(i)];
             });
-        store(tile.out, sums);
+        store_outputs<Operands::GATED>(tile.out, sums);
     }
 
     __device__ void run(const Product &product) {
-        int tiles = count_tiles<Shape>(product.out);
-        init_barriers();
+        int tiles = count_tiles<Outputs>(product.out);
+        shared.ring.init(Shape::GROUPS * GROUP_WARPS);
         await_inputs();
-        if (group() < Shape::GROUPS)
+        if (group_index() < Shape::GROUPS)
             for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x)
-                multiply(ProductTile<Shape>(product.out, tile), product.resume);
+                multiply(ProductTile<Outputs>(product.out, tile), product.resume);
         else if (threadIdx.x % WARP == 0)
             for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x)
-                copy(ProductTile<Shape>(product.out, tile));
+                copy(ProductTile<Outputs>(product.out, tile));
     }
 };
 
@@ -200,10 +141,10 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
 // The depth is not 0.
 template <class Shape, class Operands>
 void run_group_tiles(const Kernels *k, Product product, const Operands &operands) {
-    int blocks = MIN(count_tiles<Shape>(product.out), workspace_of(k).multiprocessors);
+    using Work = GroupMultiplier<Shape, Operands>;
+    int blocks =
+        MIN(count_tiles<typename Work::Outputs>(product.out), workspace_of(k).multiprocessors);
     if (k->device->failure.status == STATUS_OK) // or a map may be unwritten
         launch(k, multiply_on_groups<Shape, Operands>,
-               {dim3(blocks), Shape::THREADS,
-                sizeof(typename GroupMultiplier<Shape, Operands>::Shared)},
-               operands, product);
+               {dim3(blocks), Shape::THREADS, sizeof(typename Work::Shared)}, operands, product);
 }

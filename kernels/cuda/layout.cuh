@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/backend.cuh"
+#include "kernels/cuda/ptx/rounding.cuh"
 
 // Sixteen bytes of operands that are adjacent along a dot product.
 using Piece = uint4;
@@ -53,8 +54,9 @@ __host__ __device__ inline int cublas_stride(int cols) {
 
 // The index of an element in [piece][line][element in the piece].
 __device__ inline size_t interleaved(Format format, int lines, int line, int position) {
-    int length = piece_length(format);
-    return (static_cast<size_t>(position / length) * lines + line) * length + position % length;
+    int shift = format == FORMAT_F32 ? 2 : 3; // a division would be slow
+    return ((static_cast<size_t>(position >> shift) * lines + line) << shift) +
+           (position & (piece_length(format) - 1));
 }
 
 __device__ inline size_t matrix_index(const Matrix &matrix, bool in_panels, int row, int col) {
@@ -70,7 +72,9 @@ struct Page {
 };
 
 __host__ __device__ inline size_t key_pieces(Format format, int head_size) {
-    return static_cast<size_t>(CEIL_DIV(head_size, piece_length(format))) * KEY_BLOCK;
+    return static_cast<size_t>(format == FORMAT_F32 ? CEIL_DIV(head_size, 4)
+                                                    : CEIL_DIV(head_size, 8)) *
+           KEY_BLOCK;
 }
 
 __host__ __device__ inline size_t page_pieces(Format format, int head_size) {

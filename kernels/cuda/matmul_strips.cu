@@ -6,12 +6,16 @@
 namespace {
 
 // A thread runs ROWS x PANELS chains. Each step takes STEP pieces of each, and the copies for
-// STAGES steps are under way at once.
-template <Format F, int ROWS, int PANELS, int SLOTS, int STEP, int STAGES> struct Strip {
+// STAGES steps are under way at once. If GATED, half of the panels come from each half of the
+// matrix, and the outputs are their SwiGLU.
+template <Format F, int ROWS, int PANELS, int SLOTS, int STEP, int STAGES, bool GATED = false>
+struct Strip {
     static constexpr int THREADS = SLOTS * PANEL_ROWS, COLS = PANELS * PANEL_ROWS;
     static constexpr int CHAIN_PIECES = DOT_BLOCK / PIECE<F>, ROUND_STEPS = CHAIN_PIECES / STEP;
     static constexpr int OUTPUTS = ROWS * COLS, TOTALS = CEIL_DIV(OUTPUTS, THREADS);
+    static constexpr int OUT_COLS = GATED ? COLS / 2 : COLS;
     static_assert(MATRIX_ROW_MULTIPLE % COLS == 0 && CHAIN_PIECES % STEP == 0);
+    static_assert(!GATED || PANELS == 2);
 
     struct Shared { // the padding keeps a warp's slots in different banks
         Piece weights[STAGES][STEP][PANELS][THREADS];
@@ -23,10 +27,12 @@ template <Format F, int ROWS, int PANELS, int SLOTS, int STEP, int STAGES> struc
     Shared &shared;
     const Tensor &x;
     const Piece *weights; // this thread's row of the first panel
+    size_t panel_pieces;  // from one panel to the next
     int row_pieces, first_row, first_col, slot, lane;
 
     static Grid grid(Tensor out) {
-        return {dim3(CEIL_DIV(out.rows, ROWS) * CEIL_DIV(out.cols, COLS)), THREADS, sizeof(Shared)};
+        return {dim3(CEIL_DIV(out.rows, ROWS) * CEIL_DIV(out.cols, OUT_COLS)), THREADS,
+                sizeof(Shared)};
     }
 
     // Blocks that share weights are neighbours, so that all but one find them in the cache.
@@ -34,10 +40,11 @@ template <Format F, int ROWS, int PANELS, int SLOTS, int STEP, int STAGES> struc
         : shared(dynamic_shared<Shared>()), x(input) {
         unsigned row_groups = CEIL_DIV(x.rows, ROWS);
         first_row = blockIdx.x % row_groups * ROWS;
-        first_col = blockIdx.x / row_groups * COLS;
+        first_col = blockIdx.x / row_groups * OUT_COLS;
         slot = threadIdx.x / PANEL_ROWS;
         lane = threadIdx.x % PANEL_ROWS;
         row_pieces = pieces_in_row(F, weight.cols);
+        panel_pieces = static_cast<size_t>(GATED ? weight.rows / 2 : PANEL_ROWS) * row_pieces;
         weights = static_cast<const Piece *>(weight.data) +
                   static_cast<size_t>(first_col) * row_pieces + lane;
     }
@@ -48,14 +55,15 @@ template <Format F, int ROWS, int PANELS, int SLOTS, int STEP, int STAGES> struc
 
     __device__ void request_weights(unsigned step) const {
         int first = first_piece(step);
+        unsigned to = weight_target(&shared.weights[step % STAGES][0][0][threadIdx.x]);
         if (first >= row_pieces)
             return;
 #pragma unroll
         for (int panel = 0; panel < PANELS; panel++) {
-            const Piece *from = weights + (panel * row_pieces + first) * PANEL_ROWS;
+            const Piece *from = weights + panel * panel_pieces + first * PANEL_ROWS;
 #pragma unroll
             for (int i = 0; i < STEP; i++)
-                start_weight_copy(&shared.weights[step % STAGES][i][panel][threadIdx.x],
+                start_weight_copy(to + (i * PANELS + panel) * THREADS * sizeof(Piece),
                                   from + i * PANEL_ROWS);
         }
     }
@@ -143,8 +151,14 @@ template <Format F, int ROWS, int PANELS, int SLOTS, int STEP, int STAGES> struc
         for (int i = 0; i < TOTALS; i++) {
             int output = i * THREADS + threadIdx.x;
             int row = first_row + output / COLS, col = first_col + output % COLS;
-            if (output < OUTPUTS && row < out.rows && col < out.cols)
+            bool inside = output < OUTPUTS && row < out.rows && col < out.cols;
+            if constexpr (GATED) {
+                float up = __shfl_xor_sync(WHOLE_WARP, totals[i], OUT_COLS);
+                if (inside && output % COLS < OUT_COLS)
+                    set_operand(out, row, col, swiglu_value(totals[i], up));
+            } else if (inside) {
                 f32_at(out, row, col) = totals[i];
+            }
         }
     }
 };
@@ -173,7 +187,25 @@ template <Format F> void choose_strips(const Kernels *k, Tensor out, Tensor x, M
         run_strips<Tallest<F>>(k, out, x, weight);
 }
 
+template <Format F>
+void choose_gated_strips(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
+    if (out.rows == 1)
+        run_strips<Strip<F, 1, 2, 16, 4, 3, true>>(k, out, x, weight);
+    else
+        run_strips<Strip<F, 4, 2, 16, 8, 2, true>>(k, out, x, weight);
+}
+
 } // namespace
+
+bool strips_matmul_swiglu(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
+    if (out.rows > 4 || out.cols % PANEL_ROWS != 0)
+        return false;
+    if (weight.format == FORMAT_F32)
+        choose_gated_strips<FORMAT_F32>(k, out, x, weight);
+    else
+        choose_gated_strips<FORMAT_BF16>(k, out, x, weight);
+    return true;
+}
 
 double strips_work(const Kernels *k, Tensor out, int depth) {
     using S = Tallest<FORMAT_BF16>;

@@ -55,6 +55,7 @@ bool tiles_prepare(Arena *arena, const Kernels *k, Workspace *workspace, Error *
 
 void cuda_add_matmul(Kernels *kernels) {
     kernels->matmul = matmul;
+    kernels->matmul_swiglu = strips_matmul_swiglu;
     kernels->variants = variants;
     kernels->variant_count = VARIANT_COUNT;
 }

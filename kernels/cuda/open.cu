@@ -2,6 +2,8 @@
 
 namespace {
 
+constexpr int HOPPER = 9; // the major compute capability
+
 size_t panel_matrix_bytes(Format format, int rows, int cols) {
     return sizeof(Piece) * ROUND_UP(rows, MATRIX_ROW_MULTIPLE) * pieces_in_row(format, cols);
 }
@@ -35,15 +37,14 @@ bool inspect_device(const Device *device, Workspace *workspace, Error *error) {
 
 // Other generations round differently.
 bool check_tensor_cores(const Kernels *k, Error *error) {
-    constexpr int hopper = 9;
     int generation;
     TRY(read_attribute(k->device, cudaDevAttrComputeCapabilityMajor, &generation, error));
-    if (generation != hopper && !uses_tensor_cores(k->limits.dot))
+    if (generation != HOPPER && !uses_tensor_cores(k->limits.dot))
         return BAD_INPUT(error,
                          "float8 products need a Hopper GPU (H100, H200), not %s; add "
                          "--float8.emulate, which computes them in software",
                          k->device->name);
-    if (generation != hopper)
+    if (generation != HOPPER)
         return BAD_INPUT(error,
                          "--arithmetic sm90 needs a Hopper GPU (H100, H200), not %s; --device cpu "
                          "gives its bits anywhere",
@@ -56,6 +57,16 @@ bool check_tensor_cores(const Kernels *k, Error *error) {
     return true;
 }
 
+// Fast mode takes the tensor cores wherever they can do the work.
+bool choose_attention(Kernels *k, bool exact, Error *error) {
+    int generation;
+    TRY(read_attribute(k->device, cudaDevAttrComputeCapabilityMajor, &generation, error));
+    if (!exact && generation == HOPPER && k->limits.format == FORMAT_BF16 &&
+        k->limits.heads.size <= LARGEST_TENSOR_HEAD)
+        k->attention_dot = sm90_rule();
+    return true;
+}
+
 } // namespace
 
 bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
@@ -63,6 +74,7 @@ bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     bool tensor_cores = uses_tensor_cores(kernels->limits.dot);
     TRY(!(tensor_cores || kernels->limits.float8_cores) || check_tensor_cores(kernels, error));
     TRY(ALLOC(arena, workspace, 1, error) && inspect_device(kernels->device, workspace, error) &&
+        choose_attention(kernels, exact, error) &&
         attention_prepare(arena, kernels, workspace, error) &&
         sample_prepare(arena, kernels, workspace, error) &&
         tiles_prepare(arena, kernels, workspace, error) &&
@@ -80,6 +92,7 @@ bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     kernels->norm_heads = cuda_norm_heads;
     kernels->rope_store = cuda_rope_store;
     kernels->attention = cuda_attention;
+    kernels->rope_attention = cuda_rope_attention;
     kernels->swiglu = cuda_swiglu;
     kernels->select_rows = cuda_select_rows;
     kernels->sample = cuda_sample;

@@ -67,27 +67,10 @@ template <int ROWS, int COLS> struct SharedMatrix {
     }
 };
 
-// Afterwards every thread of the block sees all that any of them asked for.
-__device__ __forceinline__ void await_all_copies() {
-    end_copy_group();
-    await_copy_groups_but<0>();
-    __syncthreads();
-}
-
 // Rows of aligned pieces, from a cell on.
 __device__ __forceinline__ PieceLines rows_from(const Piece *first, size_t row_pieces, int rows,
                                                 int cols) {
     return {first, rows, cols, row_pieces, PANEL_ROWS * row_pieces, 1};
-}
-
-// `count` keys of a page from `first` on, as rows; and its values, as columns.
-__device__ __forceinline__ PieceLines keys_from(const Page &page, int size, int first, int count) {
-    return {page.keys + first, count, size, 1, PANEL_ROWS, KEY_BLOCK};
-}
-
-__device__ __forceinline__ PieceLines values_from(const Page &page, int size, int first,
-                                                  int count) {
-    return {page.values + first / OPERANDS * size, size, count, 1, PANEL_ROWS, size};
 }
 
 // A warp's chains for STEP_ROWS x COLS dot products.
@@ -98,15 +81,6 @@ template <int COLS> struct Chains {
     __device__ __forceinline__ void add(int col, const Fragment &left, const Fragment &right) {
         multiply_step(sums[col / STEP_COLS], left, right.pairs[0], right.pairs[1]);
         multiply_step(sums[col / STEP_COLS + 1], left, right.pairs[2], right.pairs[3]);
-    }
-
-    // One step of all columns, whose lines in `right` start at `line`.
-    template <bool TRANSPOSED = false, class Right>
-    __device__ __forceinline__ void add(const Fragment &left, const Right &right, int line,
-                                        int term) {
-#pragma unroll
-        for (int col = 0; col < COLS; col += 2 * STEP_COLS)
-            add(col, left, right.template right<TRANSPOSED>(line + col, term));
     }
 
     // Calls visit(j, i, sum) for this lane's sums, which lie at cell_row(i) and j + cell_col(i).
@@ -120,12 +94,5 @@ template <int COLS> struct Chains {
 
     __device__ __forceinline__ float &at(int j, int i) {
         return sums[j / STEP_COLS][i];
-    }
-
-    // The 16 columns from `col` on, once rounded, as the left operand of another product.
-    __device__ __forceinline__ Fragment as_left(int col) const {
-        const float *early = sums[col / STEP_COLS], *late = sums[col / STEP_COLS + 1];
-        return {{pair_of(early[0], early[1]), pair_of(early[2], early[3]),
-                 pair_of(late[0], late[1]), pair_of(late[2], late[3])}};
     }
 };

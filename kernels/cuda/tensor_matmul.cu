@@ -1,5 +1,6 @@
-// Matrix products and weight gradients in the sm90 arithmetic on single warps, and the choice of
-// warpgroups instead. A dot product is one chain, so only the outputs are divided.
+// Matrix products and weight gradients in the sm90 arithmetic on single warps, for operands that
+// warpgroups cannot read, and the choice between the two. A dot product is one chain, so only the
+// outputs are divided.
 #include "kernels/cuda/product.cuh"
 #include "kernels/cuda/tensor_core.cuh"
 
@@ -172,14 +173,14 @@ void run_tiles(const Kernels *k, Product product, Operands operands) {
            product, operands);
 }
 
-using Flat = Tiling<STEP_ROWS, 32, 1, 2, 256, 4>; // deep, to keep enough weights under way
 using Small = Tiling<64, 32, 2, 2, 128, 4>;
 using Large = Tiling<128, 128, 2, 2, 64, 3>;
 
 const Variant variants[TENSOR_VARIANT_COUNT] = {
-    {"usual", {0, INT_MAX}},           {"mma 64 x 32", {1, INT_MAX}},
-    {"mma 128 x 128", {32, INT_MAX}},  {"wgmma 64 x 32", {1, INT_MAX}},
-    {"wgmma 128 x 128", {1, INT_MAX}}, {"wgmma 128 x 256", {1, INT_MAX}}};
+    {"usual", {0, INT_MAX}},          {"mma 64 x 32", {1, INT_MAX}},
+    {"mma 128 x 128", {32, INT_MAX}}, {"wgmma 64 x 32", {1, INT_MAX}},
+    {"wgmma 64 x 128", {1, INT_MAX}}, {"wgmma 128 x 128", {1, INT_MAX}},
+    {"wgmma 128 x 256", {1, INT_MAX}}};
 
 // Whether large tiles give at least half of the multiprocessors one.
 bool is_large(const Kernels *k, Tensor out) {
@@ -187,9 +188,8 @@ bool is_large(const Kernels *k, Tensor out) {
            2 * count_tiles<Large>(out) >= workspace_of(k).multiprocessors;
 }
 
-bool takes_groups(const Kernels *k, Tensor out, int variant) {
-    return out.cols > 0 &&
-           (variant == TENSOR_USUAL ? is_large(k, out) : variant >= TENSOR_NARROW_GROUPS);
+bool takes_groups(Tensor out, int variant) {
+    return out.cols > 0 && (variant == TENSOR_USUAL || variant >= TENSOR_NARROW_GROUPS);
 }
 
 template <class Operands>
@@ -202,16 +202,23 @@ void multiply_on_warps(const Kernels *k, Product product, Operands operands, int
 
 void matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
     int variant = kernels_variant(k, x.rows, weight);
-    if (takes_groups(k, out, variant) && groups_can_read(x))
+    if (takes_groups(out, variant) && groups_can_read(x))
         group_matmul(k, out, x, weight, variant);
-    else if (variant == TENSOR_USUAL && out.rows <= Flat::ROWS)
-        run_tiles<Flat>(k, {out, x.cols, false}, RowsAndWeights{x, weight});
     else
         multiply_on_warps(k, {out, x.cols, false}, RowsAndWeights{x, weight}, variant);
 }
 
+bool matmul_swiglu(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
+    int variant = kernels_variant(k, x.rows, weight);
+    if (!takes_groups(out, variant) || !groups_can_read(x) || out.cols % PANEL_ROWS != 0 ||
+        !rows_are_aligned(out))
+        return false;
+    group_matmul_swiglu(k, out, x, weight, variant);
+    return true;
+}
+
 void weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bool resume) {
-    if (takes_groups(k, out, k->variant) && groups_can_read(gradient) && groups_can_read(x))
+    if (takes_groups(out, k->variant) && groups_can_read(gradient) && groups_can_read(x))
         group_weight_gradient(k, out, gradient, x, resume);
     else
         multiply_on_warps(k, {out, x.rows, resume}, Columns{gradient, x}, k->variant);
@@ -221,6 +228,7 @@ void weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tensor x, bo
 
 void cuda_add_tensor_products(Kernels *kernels) {
     kernels->matmul = matmul;
+    kernels->matmul_swiglu = matmul_swiglu;
     kernels->weight_gradient = weight_gradient;
     kernels->variants = variants;
     kernels->variant_count = TENSOR_VARIANT_COUNT;

@@ -245,8 +245,9 @@ template <class Shape, class Visit> __device__ __forceinline__ void each_run(Vis
 
 // The part of an f32 tensor from a cell on.
 __device__ __forceinline__ Tensor corner(const Tensor &tensor, int row, int col) {
-    return {&f32_at(tensor, row, col), FORMAT_F32, tensor.rows - row, tensor.cols - col,
-            tensor.stride};
+    size_t offset = index_in(tensor, row, col) * (tensor.format == FORMAT_F32 ? 4 : 2);
+    return {static_cast<char *>(tensor.data) + offset, tensor.format, tensor.rows - row,
+            tensor.cols - col, tensor.stride};
 }
 
 // Calls run(i, j, cell) for each run of a thread's sums in `tile`, or if the runs are not all whole

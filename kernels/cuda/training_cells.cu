@@ -10,28 +10,33 @@ struct FoldHeads {
     const Row *rows;
     const float *rotations;
 
-    __device__ void operator()(int row, int pair) const {
+    template <int N> __device__ void apply(int row, int pair) const {
         int half = size / 2, start = pair / half * size, i = pair % half;
         const float *piece = &f32_at(pieces, row, start * group_size + i);
-        float a = piece[0], b = piece[half];
-        for (int member = 1; member < group_size; member++)
-            a += piece[member * size], b += piece[member * size + half];
+        Run<N> a = run_at<N>(piece), b = run_at<N>(piece + half);
+        for (int member = 1; member < group_size; member++) {
+            a = a + run_at<N>(piece + member * size);
+            b = b + run_at<N>(piece + member * size + half);
+        }
         if (rotations) {
             const float *rotation = rotations + static_cast<size_t>(rows[row].position) * size;
-            float cosine = rotation[i], sine = -rotation[half + i];
-            float first = rotated_first(a, b, cosine, sine);
-            b = rotated_second(a, b, cosine, sine);
-            a = first;
+            Run<N> cosine = run_at<N>(rotation + i), sine = run_at<N>(rotation + half + i);
+#pragma unroll
+            for (int j = 0; j < N; j++) {
+                float first = rotated_first(a.at[j], b.at[j], cosine.at[j], -sine.at[j]);
+                b.at[j] = rotated_second(a.at[j], b.at[j], cosine.at[j], -sine.at[j]);
+                a.at[j] = first;
+            }
         }
-        set_operand(out, row, start + i, a);
-        set_operand(out, row, start + half + i, b);
+        set_operands(out, row, start + i, a);
+        set_operands(out, row, start + half + i, b);
     }
 };
 
 void fold_heads(const Kernels *k, Tensor out, Tensor pieces, int group_size, int head_size,
                 const Row *rows, const float *rotations) {
-    for_cells(k, out.rows, out.cols / 2,
-              FoldHeads{out, pieces, group_size, head_size, rows, rotations});
+    for_runs(k, out.rows, out.cols / 2, have_long_runs(out, pieces, flat(rotations, head_size / 2)),
+             FoldHeads{out, pieces, group_size, head_size, rows, rotations});
 }
 
 // A cell is a piece of a row of the matrix, which lies in one place in both layouts.
@@ -82,43 +87,53 @@ void pack_transposed(const Kernels *k, Matrix matrix, int first_col, Tensor sour
 struct SwigluBackward {
     Tensor gate_gradient, up_gradient, gradient, gate, up;
 
-    __device__ void operator()(int row, int col) const {
-        SwigluGradients both = swiglu_gradients(f32_at(gate, row, col), f32_at(up, row, col),
-                                                f32_at(gradient, row, col));
-        set_operand(gate_gradient, row, col, both.gate);
-        set_operand(up_gradient, row, col, both.up);
+    template <int N> __device__ void apply(int row, int col) const {
+        Run<N> gates = f32_run<N>(gate, row, col), ups = f32_run<N>(up, row, col);
+        Run<N> given = f32_run<N>(gradient, row, col);
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            SwigluGradients both = swiglu_gradients(gates.at[i], ups.at[i], given.at[i]);
+            gates.at[i] = both.gate, ups.at[i] = both.up;
+        }
+        set_operands(gate_gradient, row, col, gates);
+        set_operands(up_gradient, row, col, ups);
     }
 };
 
 void swiglu_backward(const Kernels *k, Tensor gate_gradient, Tensor up_gradient, Tensor gradient,
                      Tensor gate, Tensor up) {
-    for_cells(k, gate.rows, gate.cols,
-              SwigluBackward{gate_gradient, up_gradient, gradient, gate, up});
+    for_runs(k, gate.rows, gate.cols,
+             have_long_runs(gate_gradient, up_gradient, gradient, gate, up),
+             SwigluBackward{gate_gradient, up_gradient, gradient, gate, up});
 }
 
 struct Add {
     Tensor out, a, b;
 
-    __device__ void operator()(int row, int col) const {
-        f32_at(out, row, col) =
-            (a.data ? f32_at(a, row, col) : 0) + (b.data ? f32_at(b, row, col) : 0);
+    template <int N> __device__ void apply(int row, int col) const {
+        Run<N> left = {}, right = {};
+        if (a.data)
+            left = f32_run<N>(a, row, col);
+        if (b.data)
+            right = f32_run<N>(b, row, col);
+        f32_run<N>(out, row, col) = left + right;
     }
 };
 
 void add(const Kernels *k, Tensor out, Tensor a, Tensor b) {
-    for_cells(k, out.rows, out.cols, Add{out, a, b});
+    for_runs(k, out.rows, out.cols, have_long_runs(out, a, b), Add{out, a, b});
 }
 
 struct Round {
     Tensor out, source;
 
-    __device__ void operator()(int row, int col) const {
-        set_operand(out, row, col, element_at(source, row, col));
+    template <int N> __device__ void apply(int row, int col) const {
+        set_operands(out, row, col, load_run<N>(source, row, col));
     }
 };
 
 void round_rows(const Kernels *k, Tensor out, Tensor source) {
-    for_cells(k, out.rows, out.cols, Round{out, source});
+    for_runs(k, out.rows, out.cols, have_long_runs(out, source), Round{out, source});
 }
 
 // The elements are taken as rows of CELL_THREADS, since there may be more than an int can count.

@@ -1,4 +1,5 @@
 // The training operations that add along a row or a column.
+#include "kernels/cuda/runs.cuh"
 #include "kernels/cuda/sums.cuh"
 
 namespace {
@@ -27,49 +28,62 @@ void row_squares(const Kernels *k, float *sums, Tensor source) {
     launch(k, square_rows, warp_for_each(source.rows), sums, source);
 }
 
+template <int N>
 __global__ void differentiate_norm(Tensor residual, Tensor rounded, Tensor gradient, Tensor input,
                                    const float *weight, float epsilon, bool overwrite) {
     int row = warp_row(), cols = input.cols;
     await_inputs();
     if (row >= input.rows)
         return;
-    const float *x = &f32_at(input, row, 0);
-    float *gradients = &f32_at(gradient, row, 0), *sums = &f32_at(residual, row, 0);
+    const float *x = &f32_at(input, row, 0), *gradients = &f32_at(gradient, row, 0);
     float scale = norm_scale(sum_of_squares(x, cols), cols, epsilon);
     auto product = [=](int col) { return (x[col] * scale) * (gradients[col] * weight[col]); };
     float mean = ordered_sum(cols, product) / static_cast<float>(cols);
-    for (int col = threadIdx.x % WARP; col < cols; col += WARP) {
-        float earlier = overwrite ? 0 : sums[col], unit = x[col] * scale, given = gradients[col];
-        float own = norm_gradient(unit, given * weight[col], mean, scale);
-        float sum = overwrite ? own : earlier + own;
-        sums[col] = sum;
-        set_operand(rounded, row, col, sum);
-        gradients[col] = given * unit;
+    for (int col = threadIdx.x % WARP * N; col < cols; col += WARP * N) {
+        Run<N> inputs = run_at<N>(x + col), given = run_at<N>(gradients + col);
+        Run<N> weights = run_at<N>(weight + col), sums = {};
+        if (!overwrite)
+            sums = f32_run<N>(residual, row, col);
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            float unit = inputs.at[i] * scale;
+            float own = norm_gradient(unit, given.at[i] * weights.at[i], mean, scale);
+            sums.at[i] = overwrite ? own : sums.at[i] + own;
+            given.at[i] *= unit;
+        }
+        f32_run<N>(residual, row, col) = sums;
+        set_operands(rounded, row, col, sums);
+        f32_run<N>(gradient, row, col) = given;
     }
 }
 
 void norm_backward(const Kernels *k, Tensor residual, Tensor rounded, Tensor gradient, Tensor input,
                    const float *weight, float epsilon, bool overwrite) {
-    launch(k, differentiate_norm, warp_for_each(input.rows), residual, rounded, gradient, input,
-           weight, epsilon, overwrite);
+    bool long_runs = have_long_runs(residual, rounded, gradient, input, flat(weight, input.cols));
+    launch(k, long_runs ? differentiate_norm<LONG_RUN> : differentiate_norm<1>,
+           warp_for_each(input.rows), residual, rounded, gradient, input, weight, epsilon,
+           overwrite);
 }
 
-// A thread block takes WARPS columns. Neighbouring threads read neighbouring columns, and then each
-// warp folds the lanes of one.
-__global__ void sum_columns(float *sums, Tensor source) {
-    __shared__ float lane_sums[WARP][WARPS + 1];
-    int lane = threadIdx.x / WARPS, own = threadIdx.x % WARPS, folded = threadIdx.x / WARP;
-    int first_col = blockIdx.x * WARPS, col = min(first_col + own, source.cols - 1);
+constexpr int SUMMED_COLS = 16;
+
+// A thread block takes SUMMED_COLS columns. Neighbouring threads read neighbouring columns, and
+// then each warp folds the lanes of one.
+__global__ void __launch_bounds__(SUMMED_COLS *WARP, 1) sum_columns(float *sums, Tensor source) {
+    __shared__ float lane_sums[WARP][SUMMED_COLS + 1];
+    int lane = threadIdx.x / SUMMED_COLS, own = threadIdx.x % SUMMED_COLS,
+        folded = threadIdx.x / WARP;
+    int first_col = blockIdx.x * SUMMED_COLS, col = min(first_col + own, source.cols - 1);
     float total = 0;
     await_inputs();
     for (int start = lane; start - lane < source.rows; start += SUM_BLOCK) {
         float terms[SUM_BLOCK / WARP], lane_sum = 0;
 #pragma unroll
         for (int i = 0; i < SUM_BLOCK / WARP; i++)
-            terms[i] = start + i * WARP < source.rows ? f32_at(source, start + i * WARP, col) : 0;
+            terms[i] = f32_at(source, min(start + i * WARP, source.rows - 1), col);
 #pragma unroll
-        for (float term : terms)
-            lane_sum += term;
+        for (int i = 0; i < SUM_BLOCK / WARP; i++)
+            lane_sum += start + i * WARP < source.rows ? terms[i] : 0;
         lane_sums[lane][own] = lane_sum;
         __syncthreads();
         total += fold_lanes(lane_sums[threadIdx.x % WARP][folded]);
@@ -80,7 +94,8 @@ __global__ void sum_columns(float *sums, Tensor source) {
 }
 
 void column_sums(const Kernels *k, float *sums, Tensor source) {
-    launch(k, sum_columns, warp_for_each(source.cols), sums, source);
+    launch(k, sum_columns, {dim3(CEIL_DIV(source.cols, SUMMED_COLS)), SUMMED_COLS * WARP}, sums,
+           source);
 }
 
 constexpr int LOSS_THREADS = WARP * WARP;

@@ -19,6 +19,8 @@ typedef struct {
     Batch batch;
     Values values;
     int spoiled_row; // if positive, this row of the pass has keys and values that are not finite
+    bool decodes;    // each run has one row
+    bool clean;      // unwritten positions are finite, so that tiles keep their own results
 } Shape;
 
 // Lists the rows of the pass and then those of the past, and returns how many there are in all.
@@ -69,6 +71,12 @@ static void attention_scenario(Trial *trial, const void *context) {
                        host_tensor(trial, FORMAT_F32, 1, positions * heads.size, ORDINARY))
             .data;
     KvPages cache = shuffled_cache(trial, heads, MOST_RUNS, positions);
+    if (shape->clean)
+        k->add(k,
+               tensor_dense(cache.data, FORMAT_F32,
+                            MOST_RUNS * cache.pages_per_sequence * heads.kv_count,
+                            (int)(k->kv_page_bytes(trial->format, heads.size) / sizeof(float))),
+               (Tensor){0}, (Tensor){0});
     Tensor qkv = projections(trial, shape, total);
     Tensor queries = output(trial, "queries", trial->format, total, cols);
     for (int first = pass; first < total; first += k->limits.rows) {
@@ -77,9 +85,14 @@ static void attention_scenario(Trial *trial, const void *context) {
                       heads, rows + first, rotations);
     }
     queries.rows = qkv.rows = pass;
-    k->rope_store(k, queries, cache, qkv, heads, rows, rotations);
-    k->attention(k, output(trial, "out", trial->format, pass, cols), queries, cache, heads, rows,
-                 batch_longest(&shape->batch));
+    Tensor out = output(trial, "out", trial->format, pass, cols);
+    int longest = batch_longest(&shape->batch);
+    if (shape->decodes) {
+        kernels_rope_attention(k, out, queries, cache, qkv, heads, rows, rotations, longest);
+    } else {
+        k->rope_store(k, queries, cache, qkv, heads, rows, rotations);
+        k->attention(k, out, queries, cache, heads, rows, longest);
+    }
     k->attention(k, output(trial, "out, loosely bounded", trial->format, MIN(pass, 2), cols),
                  tensor_rows(queries, 0, MIN(pass, 2)), cache, heads, rows, positions);
 }
@@ -164,6 +177,28 @@ void attention_conforms_with_a_window(void **state) {
             check(*state, (Shape){{1, 1, 64, 2, 1, windows[w]}, batches[b], ORDINARY});
             check(*state, (Shape){{4, 2, 6, 3, 1, windows[w]}, batches[b], WIDE});
         }
+}
+
+void attention_conforms_in_decoding(void **state) {
+    static const Heads layouts[] = {{0, 0, 64, 3, 0},  {3, 2, 10, 3, 2},  {9, 2, 32, 8, 3},
+                                    {4, 1, 128, 4, 0}, {2, 1, 130, 7, 4}, {2, 1, 16, 2, 0, 130}};
+    static const Batch batches[] = {
+        {{{0, 1}}}, {{{1300, 1}}}, {{{126, 1}, {127, 1}, {128, 1}, {129, 1}, {256, 1}, {1, 1}}}};
+    for (size_t i = 0; i < COUNT_OF(layouts); i++)
+        for (size_t b = 0; b < COUNT_OF(batches); b++)
+            check(*state, (Shape){layouts[i], batches[b], (Values)((i + b) % 3), .decodes = true});
+}
+
+void attention_conforms_in_a_clean_cache(void **state) {
+    static const Heads layouts[] = {{3, 2, 8, 3, 2},   {1, 1, 64, 1, 0},     {1, 1, 80, 1, 0},
+                                    {1, 1, 128, 1, 0}, {1, 1, 16, 1, 0, 20}, {1, 1, 16, 1, 0, 150}};
+    static const Batch batches[] = {{{{0, 32}, {250, 64}, {7, 1}, {100, 70}}}, {{{530, 210}}}};
+    for (size_t i = 0; i < COUNT_OF(layouts); i++)
+        for (size_t b = 0; b < COUNT_OF(batches); b++)
+            check(*state, (Shape){layouts[i], batches[b], ORDINARY, .clean = true});
+    for (Values values = WIDE; values <= SPECIAL; values++)
+        check(*state, (Shape){layouts[0], batches[0], values, .clean = true});
+    check(*state, (Shape){layouts[0], batches[1], ORDINARY, 45, .clean = true});
 }
 
 static void norm_heads_scenario(Trial *trial, const void *context) {

@@ -7,6 +7,7 @@ void pack_and_embed_conform(void **state);
 void matmul_conforms_at_every_edge(void **state);
 void matmul_conforms_on_large_shapes(void **state);
 void matmul_conforms_in_every_variant(void **state);
+void matmul_swiglu_conforms(void **state);
 void matmul_follows(void **state);
 
 // elementwise.c
@@ -20,6 +21,8 @@ void attention_conforms_for_every_head_layout(void **state);
 void attention_conforms_for_every_batch(void **state);
 void attention_hides_later_positions(void **state);
 void attention_conforms_with_a_window(void **state);
+void attention_conforms_in_decoding(void **state);
+void attention_conforms_in_a_clean_cache(void **state);
 void norm_heads_conforms(void **state);
 void attention_follows(void **state);
 

@@ -9,15 +9,19 @@ typedef struct {
     int variant;
 } Shape;
 
+// Tensor cores read only aligned rows.
+static Tensor output_for(Trial *trial, const char *name, Format format, int rows, int cols) {
+    return (trial->k->limits.float8_cores ? output_aligned : output)(trial, name, format, rows,
+                                                                     cols);
+}
+
 static Float8Tensor cast(Trial *trial, Tensor source, Format format, ScaleSpan span) {
     const Kernels *k = trial->k;
     bool transposed = span == SPAN_COLUMN;
     Float8Tensor out = {.per_row = span != SPAN_TENSOR, .power_of_two = span == SPAN_ROW};
     out.largest = output(trial, "largest", FORMAT_F32, 1, span_count(source, span)).data;
-    // Tensor cores read only aligned rows.
-    out.values = (k->limits.float8_cores ? output_aligned : output)(
-        trial, "cast", format, transposed ? source.cols : source.rows,
-        transposed ? source.rows : source.cols);
+    out.values = output_for(trial, "cast", format, transposed ? source.cols : source.rows,
+                            transposed ? source.rows : source.cols);
     k->largest_magnitudes(k, out.largest, source, span);
     k->cast_float8(k, out, source, transposed);
     return out;
@@ -25,16 +29,22 @@ static Float8Tensor cast(Trial *trial, Tensor source, Format format, ScaleSpan s
 
 static void cast_scenario(Trial *trial, const void *context) {
     const Shape *shape = context;
-    Tensor source =
-        upload(trial, "source",
-               host_tensor(trial, trial->format, shape->rows, shape->cols, shape->values));
+    Tensor source = (trial->k->limits.float8_cores ? upload_aligned : upload)(
+        trial, "source",
+        host_tensor(trial, trial->format, shape->rows, shape->cols, shape->values));
     for (Format format = FORMAT_E4M3; format <= FORMAT_E5M2; format++)
         for (ScaleSpan span = SPAN_TENSOR; span <= SPAN_COLUMN; span++)
             cast(trial, source, format, span);
+    if (trial->k->limits.float8_cores) // whose limits allow only bf16
+        cast(
+            trial,
+            upload_aligned(trial, "f32",
+                           host_tensor(trial, FORMAT_F32, shape->rows, shape->cols, shape->values)),
+            FORMAT_E4M3, SPAN_COLUMN);
     Float8Tensor first = cast(trial, source, FORMAT_E4M3, SPAN_TENSOR), again = first;
-    again.values = output(trial, "copy", FORMAT_E4M3, source.rows, source.cols);
+    again.values = output_for(trial, "copy", FORMAT_E4M3, source.rows, source.cols);
     trial->k->cast_float8(trial->k, again, first.values, false);
-    again.values = output(trial, "transposed copy", FORMAT_E4M3, source.cols, source.rows);
+    again.values = output_for(trial, "transposed copy", FORMAT_E4M3, source.cols, source.rows);
     trial->k->cast_float8(trial->k, again, first.values, true);
 }
 
@@ -48,6 +58,15 @@ void float8_casts_conform(void **state) {
                                     "%d x %d, %s values", shape.rows, shape.cols,
                                     values_names[values]);
         }
+    // A GPU's patches.
+    static const int aligned[][2] = {{16, 4}, {80, 272}, {144, 36}};
+    KernelLimits limits = kernels_least_limits();
+    limits.float8_cores = true;
+    for (size_t i = 0; i < COUNT_OF(aligned) && uses_warpgroups(*state); i++)
+        for (Values values = ORDINARY; values <= SPECIAL; values++)
+            conform(
+                *state, limits, cast_scenario, &(Shape){aligned[i][0], aligned[i][1], 0, values},
+                "aligned, %d x %d, %s values", aligned[i][0], aligned[i][1], values_names[values]);
 }
 
 static void product_scenario(Trial *trial, const void *context) {

@@ -47,9 +47,10 @@ static void matmul_scenario(Trial *trial, const void *context) {
                      weight);
 }
 
+enum { MOST_VARIANTS = 8 };
+
 // The reference, and a back end that runs out of variants, repeat the first.
 static void variants_scenario(Trial *trial, const void *context) {
-    enum { MOST_VARIANTS = 8 };
     const Shape *shape = context;
     Matrix weight = packed_matrix(trial, shape);
     Tensor x =
@@ -58,6 +59,23 @@ static void variants_scenario(Trial *trial, const void *context) {
     for (int variant = 1; variant < MOST_VARIANTS; variant++) {
         k.variant = variant < k.variant_count ? variant : 0;
         k.matmul(&k, output(trial, "out", FORMAT_F32, shape->rows, shape->outputs), x, weight);
+    }
+}
+
+static void swiglu_scenario(Trial *trial, const void *context) {
+    const Shape *shape = context;
+    Matrix weight = packed_matrix(trial, shape);
+    Tensor x =
+        upload_aligned(trial, "x", host_operand(trial, shape->rows, shape->depth, shape->values));
+    size_t bytes = sizeof(float) * shape->rows * shape->outputs;
+    Tensor gate_up = tensor_dense(opaque_bytes(trial, "gate and up", bytes, 0xff), FORMAT_F32,
+                                  shape->rows, shape->outputs);
+    Kernels k = *trial->k;
+    for (int variant = 0; variant < MOST_VARIANTS; variant++) {
+        k.variant = variant < k.variant_count ? variant : 0;
+        Tensor out = (variant + 1 < MOST_VARIANTS ? output_aligned : output)(
+            trial, "out", trial->format, shape->rows, shape->outputs / 2);
+        kernels_matmul_swiglu(&k, out, gate_up, x, weight);
     }
 }
 
@@ -131,7 +149,22 @@ void matmul_conforms_in_every_variant(void **state) {
     check(backend, variants_scenario, (Shape){130, 260, 29, WIDE});
     check(backend, variants_scenario, (Shape){1, 4300, 3, WIDE});
     check(backend, variants_scenario, (Shape){130, 260, 1100, WIDE});
+    check_matmul(backend, 1, 9, 6500, WIDE);
+    check_matmul(backend, 1, 6000, 3, WIDE); // the widths that no variant asks for
+    check_matmul(backend, 1, 8000, 3, WIDE);
     check(backend, variants_scenario, (Shape){2, 40000, 130, SPECIAL});
+}
+
+void matmul_swiglu_conforms(void **state) {
+    static const int shapes[][3] = {{0, 16, 9},      {1, 0, 9},    {2, 16, 0},   {1, 16, 2100},
+                                    {1, 80, 141},    {2, 30, 141}, {3, 272, 70}, {4, 48, 259},
+                                    {9, 48, 33},     {70, 272, 9}, {1, 5008, 3}, {1, 8208, 3},
+                                    {300, 2064, 130}};
+    const Backend *backend = *state;
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        check(backend, swiglu_scenario,
+              (Shape){shapes[i][0], shapes[i][1], shapes[i][2],
+                      backend->exact ? (Values)(i % 4 == 3 ? SPECIAL : ORDINARY) : INTEGERS});
 }
 
 void matmul_follows(void **state) {

@@ -6,6 +6,7 @@ typedef struct {
     Heads heads;
     int sequences, length;
     Values values;
+    int context; // of the limits, if it is above the length
 } Shape;
 
 static const Row *whole_sequences(Trial *trial, const Shape *shape) {
@@ -49,7 +50,7 @@ static void check(const Backend *backend, Scenario scenario, Shape shape) {
     Heads heads = shape.heads;
     KernelLimits limits = kernels_least_limits();
     limits.rows = MAX(shape.sequences * shape.length, 1);
-    limits.context = shape.length;
+    limits.context = MAX(shape.length, shape.context);
     limits.heads = heads;
     limits.training = true;
     if (backend->rule == RULE_SM90 && backend->devices[0]->kind == DEVICE_CUDA && heads.size > 128)
@@ -93,6 +94,8 @@ void attention_backward_conforms_for_every_length(void **state) {
         check(*state, backward_scenario,
               (Shape){{2, 2, 6, 3, 2}, sequences, length, i % 2 ? WIDE : ORDINARY});
     }
+    if (uses_warpgroups(*state)) // whose workspace then holds two sequences at a time
+        check(*state, backward_scenario, (Shape){{2, 1, 16, 2, 0}, 5, 7, ORDINARY, 100});
 }
 
 void attention_backward_conforms_with_a_window(void **state) {

@@ -239,8 +239,13 @@ static bool matches(Arena *arena, const Backend *backend, Case test, const Trial
 // The digest is of the reference's results, or without one of the back end's.
 static bool run_case(Arena *arena, const Backend *backend, Case test, Error *error) {
     Kernels first;
+    KernelLimits limits = test.limits;
+    if (!backend->exact) { // it chooses attention's rule, and its other sums suit any rule
+        TRY(kernels_open(arena, backend->devices[0], backend->isa, false, limits, &first, error));
+        limits.dot = first.attention_dot;
+    }
     TRY(backend->reference
-            ? kernels_open(arena, backend->reference, ISA_SCALAR, true, test.limits, &first, error)
+            ? kernels_open(arena, backend->reference, ISA_SCALAR, true, limits, &first, error)
             : kernels_open(arena, backend->devices[0], backend->isa, true, test.limits, &first,
                            error));
     Trial trial;

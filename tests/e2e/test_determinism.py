@@ -73,11 +73,6 @@ def test_mpi_collectives(job, ranks):
     assert bits(result) == plain_bits(*job)
 
 
-def test_cudagraph_says_when_it_does_nothing():
-    assert "does nothing on a CPU" in run("generate", "--cudagraph").stderr
-    assert "does nothing with several ranks" in run("generate", "--cudagraph", ranks=2).stderr
-
-
 def test_autotuning(job):
     need_isa("avx2")
     done = run("generate", "--out", *job, "--autotune", ranks=2)

@@ -83,25 +83,31 @@ def test_an_untraced_batch(batch, dtype, layout):
     assert bits(on_gpu(*args, *layout)) == cpu_bits(*args)
 
 
-@pytest.mark.parametrize(
-    ("flag", "says"),
-    [
-        pytest.param("--cudagraph", "decoding as a CUDA graph", marks=pytest.mark.simulated),
-        ("--autotune", "timed"),
-    ],
-)
-@pytest.mark.parametrize("arithmetic", ["ieee", "sm90"])
-def test_a_speed_flag_changes_no_bit(model, flag, says, arithmetic, request):
-    if arithmetic == "sm90":
+@pytest.fixture(params=["ieee", "sm90"])
+def two_blocks(model, request):
+    """Decoding in which the longer sequence passes 128 keys."""
+    if request.param == "sm90":
         request.getfixturevalue("need_hopper")
-    # The graph is recorded anew when the longer sequence passes 128 keys.
     args = [*EXACT, "--model", model, ids(random_tokens(100)), ids(random_tokens(120))]
-    args += ["--max-new-tokens", 40, "--ignore-eos", "--arithmetic", arithmetic]
-    done = run("generate", *args, *CUDA, flag, "--out", gpus=True)
-    assert says in done.stderr
-    assert "without a CUDA graph" not in done.stderr
+    return [*args, "--max-new-tokens", 40, "--ignore-eos", "--arithmetic", request.param]
+
+
+# Of 39 decoding passes, the first three in each block are not recorded.
+@pytest.mark.parametrize(
+    ("flags", "graph_passes"),
+    [pytest.param([], 33, marks=pytest.mark.simulated), (["--cudagraph=false"], 0)],
+)
+def test_graphs_change_no_bit(two_blocks, flags, graph_passes):
+    result = on_gpu(*two_blocks, *flags)
+    assert result["metadata"]["graph_n_passes"] == graph_passes
+    assert bits(result) == cpu_bits(*two_blocks)
+
+
+def test_autotuning_changes_no_bit(two_blocks):
+    done = run("generate", *two_blocks, *CUDA, "--autotune", "--out", gpus=True)
+    assert "timed" in done.stderr
     assert "changes bits" not in done.stderr
-    assert bits(json.loads(done.stdout)) == cpu_bits(*args)
+    assert bits(json.loads(done.stdout)) == cpu_bits(*two_blocks)
 
 
 @pytest.mark.usefixtures("need_hopper")

@@ -177,7 +177,7 @@ REFUSALS = [
 # These tell of the run, not of its responses.
 UNCHECKED = {"version", "timestamp", "generation_time_sec", "world_size", "transport", "ranks"}
 UNCHECKED |= {"check_time_sec", "tokens_per_sec", "prefill_tokens_per_sec", "decode_tokens_per_sec"}
-UNCHECKED |= {"prefill_n_tokens"}
+UNCHECKED |= {"prefill_n_tokens", "graph_n_passes"}
 
 
 @pytest.mark.parametrize("kind", ["generated", "scored"])

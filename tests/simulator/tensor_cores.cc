@@ -53,7 +53,8 @@ struct Descriptor {
     }
 
     unsigned along_lines(unsigned line, unsigned term) const {
-        require(swizzle, "only swizzled operands are transposed here");
+        if (!swizzle)
+            return start + line / 8 * stride + line % 8 * 2 + term / 8 * leading + term % 8 * 16;
         return swizzled(start + line / 64 * leading + line % 64 * 2 + term / 8 * stride +
                         term % 8 * 128);
     }
@@ -93,14 +94,29 @@ void multiply_in_warp(WarpStep own) {
     });
 }
 
+void GroupStep::hold_left(const unsigned (&pairs)[4]) {
+    holds_left = true;
+    std::copy_n(pairs, 4, held[threadIdx.x % 4]);
+    meet(Team::WARP, *this, [](GroupStep *const *lanes) {
+        for (unsigned lane = 0; lane < LANES; lane++)
+            for (unsigned other = 0; other < 4; other++)
+                if (other != lane % 4)
+                    std::copy_n(lanes[lane / 4 * 4 + other]->held[other], 4,
+                                lanes[lane]->held[other]);
+    });
+}
+
 void GroupStep::operator()() const {
     DotRule rule = is_float8(left_format)
                        ? float8_rule(float8_lowest_exponent(left_format),
                                      float8_lowest_exponent(right_format), SINGLE_CHAIN)
                        : sm90_rule();
     unsigned lane = threadIdx.x % LANES, top = threadIdx.x / LANES % 4 * 16 + lane / 4;
-    Line rows[] = {Descriptor(left).read(top, left_format, transposed),
-                   Descriptor(left).read(top + 8, left_format, transposed)};
+    Line rows[2];
+    for (unsigned i = 0; i < 16 && holds_left; i++)
+        rows[i % 2].set_pair(i / 4 * 2 + i % 4 / 2 * 8, held[i / 4][i % 4]);
+    for (unsigned lower = 0; lower < 2 && !holds_left; lower++)
+        rows[lower] = Descriptor(left).read(top + 8 * lower, left_format, transposed);
     for (int eighth = 0; eighth < cols / 8; eighth++)
         for (unsigned odd = 0; odd < 2; odd++) {
             Line col =

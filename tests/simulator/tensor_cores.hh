@@ -24,6 +24,11 @@ struct GroupStep {
     uint64_t left, right; // matrix descriptors
     Format left_format, right_format;
     bool transposed, continues;
+    bool holds_left;     // and then `left` is unused
+    unsigned held[4][4]; // by the lanes that share this one's rows
+
+    // A whole warp calls it.
+    void hold_left(const unsigned (&pairs)[4]);
 
     void operator()() const;
 };

@@ -38,6 +38,11 @@ struct Box {
 
 std::multimap<const Mbarrier *, Box> under_way;
 
+void start(const Box &box, const Mbarrier &arrived) {
+    box.each_byte([](char &place, size_t, size_t) { place = POISON; });
+    under_way.emplace(&arrived, box);
+}
+
 } // namespace
 
 void Mbarrier::count(int arrivals, int more_bytes) {
@@ -68,9 +73,12 @@ void start_box_copy(unsigned to, const CUtensorMap &map, int col, int row, Mbarr
     Box box = {matrix, to, col * matrix.element_bytes, static_cast<size_t>(row)};
     require(to % (matrix.swizzle ? 1024 : 128) == 0 && box.first_byte % 16 == 0,
             "a box must be aligned");
-    require(this_thread().awaited_inputs, "a box must not be copied before await_inputs");
-    box.each_byte([](char &place, size_t, size_t) { place = POISON; });
-    under_way.emplace(&arrived, box);
+    start(box, arrived);
+}
+
+void start_span_copy(unsigned to, const void *from, unsigned bytes, Mbarrier &arrived) {
+    require((to | reinterpret_cast<uintptr_t>(from) | bytes) % 16 == 0, "a span must be aligned");
+    start({{static_cast<const char *>(from), 1, bytes, 1, 0, bytes, 1, false}, to, 0, 0}, arrived);
 }
 
 } // namespace simulator
@@ -82,7 +90,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 CUtensorMapSwizzle swizzle, CUtensorMapL2promotion,
                                 CUtensorMapFloatOOBfill) {
     using namespace simulator;
-    unsigned element_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : 4;
+    unsigned element_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : 8;
     Map matrix = {static_cast<char *>(data),
                   element_bytes,
                   sizes[0] * element_bytes,

@@ -17,6 +17,7 @@ struct Mbarrier {
 };
 
 void start_box_copy(unsigned to, const CUtensorMap &map, int col, int row, Mbarrier &arrived);
+void start_span_copy(unsigned to, const void *from, unsigned bytes, Mbarrier &arrived);
 
 // The 128-byte swizzle, which follows from the address alone.
 inline unsigned swizzled(unsigned address) {

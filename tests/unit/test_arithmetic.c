@@ -22,6 +22,14 @@ static void exp_is_within_one_ulp(void **state) {
     assert_true(isinf(exp_f32(88.73f)) && isinf(exp_f32(INFINITY)) && isnan(exp_f32(NAN)));
 }
 
+static void exp_is_an_operand_from_its_least_exponent_on(void **state) {
+    (void)state;
+    for (uint32_t bits = bits_of(-30); bits <= bits_of(-90); bits++) {
+        float x = float_of(bits);
+        assert_true((round_bf16_operand(exp_f32(x)) > 0) == (x >= LEAST_OPERAND_EXPONENT));
+    }
+}
+
 static void log_is_within_one_ulp(void **state) {
     (void)state;
     double worst = 0;
@@ -92,6 +100,7 @@ static void extreme_words_stay_finite(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(exp_is_within_one_ulp),
+        cmocka_unit_test(exp_is_an_operand_from_its_least_exponent_on),
         cmocka_unit_test(log_is_within_one_ulp),
         cmocka_unit_test(operands_round_to_even_then_flush),
         cmocka_unit_test(every_half_widens_exactly),

@@ -36,8 +36,7 @@ static void replay(Device *device, void *graph) {
 
 static void hear(void *context, const char *message) {
     (void)context;
-    assert_non_null(
-        strstr(message, recording_fails ? "without a CUDA graph: no luck" : "as a CUDA"));
+    assert_non_null(strstr(message, "without a CUDA graph: no luck"));
     note('N');
 }
 
@@ -60,7 +59,7 @@ static const PassShape shapes[] = {{2, 128}, {2, 256}, {1, 256}};
 static void a_graph_serves_only_its_own_shape(void **state) {
     (void)state;
     recording_fails = false;
-    assert_string_equal(events_of(shapes, 3), "iiiRNppdiiiRppdiiiRppd");
+    assert_string_equal(events_of(shapes, 3), "iiiRppdiiiRppdiiiRppd");
 }
 
 static void a_failed_capture_is_told_once_and_loses_no_pass(void **state) {

@@ -2,7 +2,7 @@
 #pragma once
 
 // A kernel may start while earlier ones still run. Each of its threads calls this before it
-// writes anything, returns, or reads anything but a packed matrix.
+// writes anything, returns, or reads anything but a packed matrix or what no kernel writes.
 __device__ __forceinline__ void await_inputs() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");

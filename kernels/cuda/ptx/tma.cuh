@@ -52,3 +52,30 @@ __device__ __forceinline__ void start_box_copy(unsigned to, const CUtensorMap &m
                  "l"(&map), "r"(col), "r"(row), "r"(shared_address(&arrived))
                  : "memory");
 }
+
+// The same for a packed matrix, so it may come before await_inputs.
+__device__ __forceinline__ void start_weight_box_copy(unsigned to, const CUtensorMap &map, int col,
+                                                      int row, Barrier &arrived) {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+                 "l"(&map), "r"(col), "r"(row), "r"(shared_address(&arrived)), "l"(read_once())
+                 : "memory");
+}
+
+__device__ __forceinline__ void prefetch_map(const CUtensorMap &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+// Both addresses and the size are multiples of 16.
+__device__ __forceinline__ void start_span_copy(void *to, const void *from, int bytes,
+                                                Barrier &arrived) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1], %2, [%3];" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(&arrived))
+                 : "memory");
+}
+
+// Between a thread's ordinary stores and the barrier after which TMA or wgmma uses their place.
+__device__ __forceinline__ void publish_shared() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}

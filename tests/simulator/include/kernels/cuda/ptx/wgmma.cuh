@@ -3,16 +3,27 @@
 
 #include "kernels/cuda/warpgroup.cuh"
 
-template <Terms TERMS, int COLS>
-void start_group_step(Chains<COLS> &chains, uint64_t left, uint64_t right, int continues) {
+template <Terms TERMS, int COLS, class Left>
+void start_group_step(Chains<COLS> &chains, Left left, uint64_t right, int continues) {
     simulator::require(simulator::this_thread().fenced_products, "wgmma.fence must begin a batch");
     Format left_format = TERMS == Terms::E4M3   ? FORMAT_E4M3
                          : TERMS == Terms::E5M2 ? FORMAT_E5M2
                                                 : FORMAT_BF16;
-    simulator::this_thread().products.add(
-        simulator::GroupStep{chains.sums, COLS, left, right, left_format,
-                             is_float8(left_format) ? FORMAT_E4M3 : FORMAT_BF16,
-                             TERMS == Terms::BF16_COLUMNS, continues != 0});
+    simulator::GroupStep step = {chains.sums,
+                                 COLS,
+                                 0,
+                                 right,
+                                 left_format,
+                                 is_float8(left_format) ? FORMAT_E4M3 : FORMAT_BF16,
+                                 TERMS == Terms::BF16_COLUMNS,
+                                 continues != 0,
+                                 false,
+                                 {}};
+    if constexpr (std::is_same_v<Left, Fragment>)
+        step.hold_left(left.pairs);
+    else
+        step.left = left;
+    simulator::this_thread().products.add(step);
 }
 
 template <int COLS> void pin(Chains<COLS> &) {}
