@@ -58,7 +58,7 @@ typedef struct {
     int context; // positions in a sequence
     Heads heads;
     bool training;     // whether the training operations will be used
-    DotRule dot;       // of every product, attention's included
+    DotRule dot;       // of every product; but see Kernels.attention_dot
     bool float8_cores; // a GPU computes matmul_float8 on tensor cores, or refuses to open
 } KernelLimits;
 

@@ -7,7 +7,7 @@
 // [row][head][block][the head's values, then top and total]. Blocks count from the first that the
 // row sees.
 struct Partials {
-    float *data; // NULL if the work is not split
+    float *data;
     unsigned *arrivals;
     int blocks;
 

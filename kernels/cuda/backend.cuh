@@ -46,7 +46,8 @@ struct Grid {
     bool starts_early = true;
 };
 
-// Does nothing for an empty grid.
+// Does nothing for an empty grid. A kernel always has the same shared_bytes, since its limit is one
+// for all threads and graphs.
 template <class... Parameters, class... Arguments>
 void launch(const Kernels *k, void (*kernel)(Parameters...), Grid grid, Arguments... arguments) {
     constexpr size_t default_shared_limit = 48 << 10;

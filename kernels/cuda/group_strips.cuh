@@ -136,6 +136,6 @@ void run_group_strips(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
     if (k->device->failure.status == STATUS_OK) // or a map may be unwritten
         launch(k, multiply_group_strips<Strips>,
                {dim3(CEIL_DIV(tiles, waves)), Strips::THREADS,
-                sizeof(typename Strips::Shared) + strips.places * strips.place_bytes()},
+                sizeof(typename Strips::Shared) + Strips::ALL_PLACE_BYTES},
                strips);
 }

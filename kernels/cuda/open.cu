@@ -57,11 +57,11 @@ bool check_tensor_cores(const Kernels *k, Error *error) {
     return true;
 }
 
-// Fast mode takes the tensor cores wherever they can do the work.
-bool choose_attention(Kernels *k, bool exact, Error *error) {
+// Fast mode takes the tensor cores wherever they can do the work. Those kernels have no PTX.
+bool choose_attention(Kernels *k, bool exact, const Workspace *workspace, Error *error) {
     int generation;
     TRY(read_attribute(k->device, cudaDevAttrComputeCapabilityMajor, &generation, error));
-    if (!exact && generation == HOPPER && k->limits.format == FORMAT_BF16 &&
+    if (!exact && generation == HOPPER && workspace->overlaps && k->limits.format == FORMAT_BF16 &&
         k->limits.heads.size <= LARGEST_TENSOR_HEAD)
         k->attention_dot = sm90_rule();
     return true;
@@ -74,7 +74,7 @@ bool cuda_open(Arena *arena, bool exact, Kernels *kernels, Error *error) {
     bool tensor_cores = uses_tensor_cores(kernels->limits.dot);
     TRY(!(tensor_cores || kernels->limits.float8_cores) || check_tensor_cores(kernels, error));
     TRY(ALLOC(arena, workspace, 1, error) && inspect_device(kernels->device, workspace, error) &&
-        choose_attention(kernels, exact, error) &&
+        choose_attention(kernels, exact, workspace, error) &&
         attention_prepare(arena, kernels, workspace, error) &&
         sample_prepare(arena, kernels, workspace, error) &&
         tiles_prepare(arena, kernels, workspace, error) &&

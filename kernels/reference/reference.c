@@ -150,6 +150,7 @@ bool reference_open(Arena *arena, Kernels *kernels, Error *error) {
     *kernels = (Kernels){.name = "scalar",
                          .device = kernels->device,
                          .limits = limits,
+                         .attention_dot = limits.dot,
                          .workspace = workspace,
                          .matrix_bytes = matrix_bytes,
                          .kv_page_bytes = reference_kv_page_bytes,

@@ -159,14 +159,15 @@ def test_cpu_and_gpu_ranks_in_one_job(short, tmp_path):
 def test_fast_mode_is_close(model, ranks, transport, dtype, tolerance, tmp_path, request):
     if transport == "nccl":
         request.getfixturevalue("need_nccl")
-    prompt, common = random_tokens(40), ["--model", model, "--dtype", dtype]
-    args = [ids(prompt), "--seed", 1, "--max-new-tokens", 4, "--transport", transport]
+    prompt, common = random_tokens(140), ["--model", model, "--dtype", dtype]
+    args = [ids(prompt), "--seed", 1, "--max-new-tokens", 6, "--ignore-eos", "--transport", transport]
     result = on_gpu(*common, *args, "--save-logits", tmp_path / "fast", ranks=ranks)
     assert {rank["kernels"] for rank in result["metadata"]["ranks"]} == {"cublas"}
+    assert result["metadata"]["graph_n_passes"] == (2 if ranks == 1 else 0)
     fed = prompt + result["responses"][0]["output_ids"][:-1]
     score(*common, *EXACT, *CPU, ids(fed), "--save-logits", tmp_path / "exact")
     fast, exact = read_logits(tmp_path / "fast"), read_logits(tmp_path / "exact")
-    assert fast.shape == [4, WIDE["vocab_size"]]
+    assert fast.shape == [6, WIDE["vocab_size"]]
     assert relative_rms(fast.values, exact.values[-len(fast.values) :]) < tolerance
 
 
