@@ -23,8 +23,10 @@ static bool check_count(const char *name, int32_t count, int32_t most, Error *er
 static bool read_options(const lockstep_model_options *given, lockstep_model_options *options,
                          RuntimeOptions *runtime, Workload *settings, Error *error) {
     TRY(api_read_struct(given, "lockstep_model_options", options, sizeof *options, error));
+    if (options->flags & ~(uint64_t)LOCKSTEP_NO_GRAPHS)
+        return BAD_INPUT(error, "a model's flags must be 0 or LOCKSTEP_NO_GRAPHS");
     runtime->threads = options->threads;
-    *settings = (Workload){.graphs = true,
+    *settings = (Workload){.graphs = !(options->flags & LOCKSTEP_NO_GRAPHS),
                            .max_batch = options->max_batch ? options->max_batch : DEFAULT_BATCH,
                            .prefill_chunk = options->prefill_chunk};
     return set_option(runtime_option_table, runtime, "dtype", options->dtype, error) &&

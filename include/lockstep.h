@@ -73,6 +73,10 @@ lockstep_status lockstep_set_determinism(lockstep_job *job, const lockstep_deter
 
 typedef struct lockstep_model lockstep_model;
 
+/* A model's flag: record no CUDA graphs. While one is being recorded, a cudaDeviceSynchronize in
+ * another thread of the program fails. */
+enum { LOCKSTEP_NO_GRAPHS = 1 };
+
 /* Each takes the values of the flag with its name. */
 typedef struct lockstep_model_options {
     size_t size;
@@ -81,6 +85,7 @@ typedef struct lockstep_model_options {
     int32_t max_batch; /* default 8 */
     int32_t prefill_chunk;
     int32_t context; /* the most tokens in a sequence; by default the model's own limit */
+    uint64_t flags;
 } lockstep_model_options;
 
 /* Collective. Loads this rank's shard of `name`, which is what --model takes. */

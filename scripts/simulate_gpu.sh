@@ -30,8 +30,8 @@ unset CUDA_VISIBLE_DEVICES
 
 status=0
 "$programs/test_cuda_device" || status=1
-# The other two back ends differ from the first only in their matrices and products.
-printf "%s${size:+ $size}\n" cuda 'cuda-sm90 attention*' 'cublas pack*' \
+# The other two back ends run only the tests that show them other kernels or cases.
+printf "%s${size:+ $size}\n" cuda 'cuda-sm90 attention*' 'cuda-sm90 float8*' 'cublas pack*' \
     {cuda-sm90,cublas}' '{matmul,weight_gradient}'*' |
     xargs -L 1 -P "$(nproc)" "$programs/conformance" || status=1
 LOCKSTEP_PROGRAM=$programs/lockstep "$python" -m pytest -m "$marked" -k 'gpu and not nccl' \

@@ -14,12 +14,13 @@ CUtensorMap map_boxes(const Kernels *k, Boxes boxes) {
     auto swizzle = boxes.box_cols * boxes.element_bytes == SWIZZLE_BYTES
                        ? CU_TENSOR_MAP_SWIZZLE_128B
                        : CU_TENSOR_MAP_SWIZZLE_NONE;
+    auto fetch =
+        boxes.streams ? CU_TENSOR_MAP_L2_PROMOTION_NONE : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
     CUtensorMap map = {};
-    CUresult status =
-        encode ? encode(&map, type, 2, const_cast<void *>(boxes.data), sizes, strides, box, steps,
-                        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
-               : CUDA_ERROR_NOT_FOUND;
+    CUresult status = encode ? encode(&map, type, 2, const_cast<void *>(boxes.data), sizes, strides,
+                                      box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, fetch,
+                                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
+                             : CUDA_ERROR_NOT_FOUND;
     // The driver and the runtime number their errors alike.
     cuda_issued(k->device, static_cast<cudaError_t>(status), "mapping a matrix for TMA");
     return map;

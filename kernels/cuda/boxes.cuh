@@ -14,6 +14,7 @@ struct Boxes {
     const void *data;
     size_t element_bytes, cols, rows, row_bytes;
     unsigned box_cols, box_rows;
+    bool streams; // from device memory, which a wider fetch into the cache only slows
 };
 
 // A failure is left for the device's next poll.

@@ -10,7 +10,7 @@ constexpr int EIGHT_LINES = 8 * STAGE_BYTES; // the period of the swizzle
 
 inline CUtensorMap map_bytes(const Kernels *k, Tensor tensor, unsigned box_rows) {
     return map_boxes(k, {tensor.data, 1, tensor_row_bytes(tensor), static_cast<size_t>(tensor.rows),
-                         tensor.stride * format_size(tensor.format), STAGE_BYTES, box_rows});
+                         tensor.stride * format_size(tensor.format), STAGE_BYTES, box_rows, false});
 }
 
 // Each row of a tensor is a line.
@@ -60,12 +60,12 @@ template <int LINE_BYTES, bool GATED> struct PanelLines {
     CUtensorMap map;
     int part_panels;
 
-    PanelLines(const Kernels *k, Matrix matrix, unsigned lines)
+    PanelLines(const Kernels *k, Matrix matrix, unsigned lines, bool streams = false)
         : part_panels(matrix.rows / PARTS / PANEL_ROWS) {
         size_t bytes = static_cast<size_t>(pieces_in_row(FORMAT_BF16, matrix.cols)) * BLOCK_BYTES;
         size_t panels = CEIL_DIV(matrix.rows, PANEL_ROWS);
         map = map_boxes(k, {matrix.data, WORD, bytes / WORD, panels, bytes, PANEL_BYTES / WORD,
-                            lines / PARTS / PANEL_ROWS});
+                            lines / PARTS / PANEL_ROWS, streams});
     }
 
     template <int LINES, bool READ_ONCE = false>

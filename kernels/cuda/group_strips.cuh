@@ -34,7 +34,7 @@ template <int COLS, bool GATED> struct GroupStrips {
     }
 
     GroupStrips(const Kernels *k, Tensor output, Tensor input, Matrix weight)
-        : x(k, input, box_rows(output)), weights(k, weight, COLS), out(output),
+        : x(k, input, box_rows(output)), weights(k, weight, COLS, true), out(output),
           box_bytes(box_rows(output) * STAGE_BYTES),
           stage_count(CEIL_DIV(input.cols, BLOCKS * DOT_BLOCK)),
           places(MIN(ALL_PLACE_BYTES / place_bytes(), MOST_PLACES)) {}

@@ -174,8 +174,19 @@ template <class S> void run_strips(const Kernels *k, Tensor out, Tensor x, Matri
 
 template <Format F> using Tallest = Strip<F, 16, 4, 16, 2, 2>;
 
+constexpr int MANY_SLOTS = 32;
+
+// A multiprocessor holds 4 of the usual strips for one row, or 8 with half the shared memory. Those
+// pay only where they save a second wave.
+bool needs_light_strips(const Kernels *k, Tensor out, int depth) {
+    int each = CEIL_DIV(CEIL_DIV(out.cols, PANEL_ROWS), workspace_of(k).multiprocessors);
+    return each > 4 && each <= 8 && depth >= MANY_SLOTS * DOT_BLOCK;
+}
+
 template <Format F> void choose_strips(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
-    if (out.rows == 1)
+    if (out.rows == 1 && needs_light_strips(k, out, x.cols))
+        run_strips<Strip<F, 1, 1, MANY_SLOTS, 2, 3>>(k, out, x, weight);
+    else if (out.rows == 1)
         run_strips<Strip<F, 1, 1, 16, 8, 3>>(k, out, x, weight);
     else if (out.rows == 2)
         run_strips<Strip<F, 2, 1, 16, 8, 2>>(k, out, x, weight);
@@ -189,7 +200,9 @@ template <Format F> void choose_strips(const Kernels *k, Tensor out, Tensor x, M
 
 template <Format F>
 void choose_gated_strips(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
-    if (out.rows == 1)
+    if (out.rows == 1 && x.cols >= MANY_SLOTS * DOT_BLOCK)
+        run_strips<Strip<F, 1, 2, MANY_SLOTS, 2, 4, true>>(k, out, x, weight);
+    else if (out.rows == 1)
         run_strips<Strip<F, 1, 2, 16, 4, 3, true>>(k, out, x, weight);
     else
         run_strips<Strip<F, 4, 2, 16, 8, 2, true>>(k, out, x, weight);

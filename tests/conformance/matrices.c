@@ -134,6 +134,8 @@ void matmul_conforms_on_large_shapes(void **state) {
                                     {700, 830, 260}, {1403, 1530, 131}, {520, 17, 4229}};
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check_matmul(*state, shapes[i][0], shapes[i][1], shapes[i][2], ORDINARY);
+    if (((const Backend *)*state)->devices[0]->kind == DEVICE_CUDA) // its light strips
+        check_matmul(*state, 1, 4300, 4229, ORDINARY);
 }
 
 void matmul_conforms_in_every_variant(void **state) {
@@ -156,7 +158,7 @@ void matmul_conforms_in_every_variant(void **state) {
 }
 
 void matmul_swiglu_conforms(void **state) {
-    static const int shapes[][3] = {{0, 16, 9},      {1, 0, 9},    {2, 16, 0},   {1, 16, 2100},
+    static const int shapes[][3] = {{0, 16, 9},      {1, 0, 9},    {2, 16, 0},   {1, 16, 4229},
                                     {1, 80, 141},    {2, 30, 141}, {3, 272, 70}, {4, 48, 259},
                                     {9, 48, 33},     {70, 272, 9}, {1, 5008, 3}, {1, 8208, 3},
                                     {300, 2064, 130}};

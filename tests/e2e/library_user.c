@@ -1,5 +1,5 @@
 // Tests of the C library, on the halves of MPI_COMM_WORLD or without MPI. test_library.py passes
-// the program's digest for the same request, or "stall".
+// the program's digest for the same request, or "stall". MODEL_DEVICE may name a device.
 #include <lockstep.h>
 
 #include <fenv.h>
@@ -70,7 +70,8 @@ static int open_all(void **state) {
     (void)state;
     lockstep_job_options place = {sizeof place, getenv("PMIX_RANK") ? &half : NULL};
     lockstep_determinism exact = {sizeof exact, &seed, "ieee"};
-    lockstep_model_options options = {sizeof options, .max_batch = 2, .context = 160};
+    lockstep_model_options options = {sizeof options, .device = getenv("MODEL_DEVICE"),
+                                      .max_batch = 2, .context = 160};
     int32_t *ids;
     assert_ok(lockstep_job_open(&place, &job));
     assert_ok(lockstep_set_determinism(job, &exact, NULL));
@@ -169,6 +170,8 @@ static void errors_reach_every_rank_and_spoil_nothing(void **state) {
     assert_refused(lockstep_model_open(job, "/no/such/folder", NULL, &other), "/no/such/folder");
     assert_null(other);
     assert_refused(lockstep_model_open(job, "builtin", &options, &other), "bf16|f32");
+    options = (lockstep_model_options){sizeof options, .flags = 2};
+    assert_refused(lockstep_model_open(job, "builtin", &options, &other), "LOCKSTEP_NO_GRAPHS");
     int32_t *ids;
     assert_refused(lockstep_tokenize(model, "\xff", 1, 0, &ids, &(size_t){0}), "UTF-8");
     assert_refused(lockstep_tokenize(model, "a", 1, 2, &ids, &(size_t){0}), "flags");
@@ -205,6 +208,7 @@ static void the_first_releases_layout_stands(void **state) {
     assert_int_equal(offsetof(lockstep_job_options, context), 32);
     assert_int_equal(offsetof(lockstep_determinism, arithmetic), 16);
     assert_int_equal(offsetof(lockstep_model_options, context), 68);
+    assert_int_equal(offsetof(lockstep_model_options, flags), 72);
     assert_int_equal(offsetof(lockstep_request, ignore_eos), 60);
     assert_int_equal(offsetof(lockstep_step, logits_digest), 56);
     assert_int_equal(sizeof(lockstep_message), 16);
@@ -222,7 +226,8 @@ static void a_second_model_with_a_chat_format_and_a_drawn_seed(void **state) {
     (void)state;
     uint64_t drawn = seed;
     lockstep_model *other;
-    lockstep_model_options options = {sizeof options, .tokenizer = "builtin", .chat = "mistral"};
+    lockstep_model_options options = {sizeof options, .tokenizer = "builtin", .chat = "mistral",
+                                      .flags = LOCKSTEP_NO_GRAPHS};
     assert_ok(lockstep_set_determinism(job, NULL, &drawn));
     assert_int_not_equal(drawn, seed);
     assert_ok(lockstep_model_open(job, "random:tiny", &options, &other));

@@ -15,5 +15,11 @@ def test_it_gives_the_programs_bits_and_prints_nothing(ranks, tmp_path):
     assert (done.stderr, list(tmp_path.iterdir())) == ("", [])
 
 
+@pytest.mark.usefixtures("need_gpu")
+def test_graphs_outlast_calls_and_cancellations():
+    (digest,) = column(generate(*EXACT, "--max-new-tokens=12"), "logits_digest")
+    run(digest, program=USER, env={"MODEL_DEVICE": "cuda"}, gpus=True)
+
+
 def test_a_missing_rank_is_an_error_and_no_exit():
     assert run("stall", program=USER, ranks=2).stderr.count("PASSED") == 2
