@@ -16,11 +16,11 @@ struct Place {
 template <int MOST_PLACES> struct Ring {
     Barrier filled[MOST_PLACES], emptied[MOST_PLACES];
 
-    // The whole thread block calls it.
-    __device__ void init(int warps) {
+    // The whole thread block calls it. `readers` counts the warps, or the threads, that release.
+    __device__ void init(int readers) {
         if (threadIdx.x < MOST_PLACES) {
             filled[threadIdx.x].init(1);
-            emptied[threadIdx.x].init(warps);
+            emptied[threadIdx.x].init(readers);
         }
         __syncthreads();
     }
@@ -36,10 +36,15 @@ template <int MOST_PLACES> struct Ring {
         filled[place.index].await(place.lap);
     }
 
-    // Each warp calls it, after `await`.
+    // Each warp calls it, after `await`, if only its products have read the place.
     __device__ void release(Place place) {
         if (threadIdx.x % WARP == 0)
             emptied[place.index].arrive();
+    }
+
+    // One lane's release does not cover what the others have loaded.
+    __device__ void release_by_thread(Place place) {
+        emptied[place.index].arrive();
     }
 };
 

@@ -147,7 +147,7 @@ template <int HEAD_SIZE, bool KEYS, int GROUP_COUNT, int RESIDENT_BLOCKS> struct
         const Slab<SIZE> *others = slab(!OWNS_KEYS, 0);
         if (threadIdx.x == 0)
             shared.own_filled.init(1);
-        shared.ring.init(GROUPS * GROUP_WARPS);
+        shared.ring.init(THREADS);
         await_inputs();
         if (threadIdx.x == 0) {
             shared.own_filled.arrive_expecting(count * sizeof(Slab<SIZE>));
@@ -165,7 +165,7 @@ template <int HEAD_SIZE, bool KEYS, int GROUP_COUNT, int RESIDENT_BLOCKS> struct
             if (index >= met.begin && index < met.end)
                 meet(shared.own[own - first_own], shared.others[place.index],
                      (OWNS_KEYS ? index - own : own - index) * GROUP_ROWS);
-            shared.ring.release(place);
+            shared.ring.release_by_thread(place);
         }
         store(OWNS_KEYS ? work.key_pieces : work.query_gradient, scored_gradient);
         if constexpr (OWNS_KEYS)
