@@ -167,10 +167,8 @@ static bool create_sampling_buffers(Arena *arena, Engine *engine, Extent extent,
 // Collectives and probes wait for the device, which a graph cannot do.
 static bool open_graph(Arena *arena, Engine *engine, Error *error) {
     Runtime *runtime = engine->runtime;
-    bool probes =
-        engine->observer || runtime->fault.kind != FAULT_NONE || runtime->traced_values.name;
-    return !engine->workload->graphs || !runtime->device->record || runtime->world->size > 1 ||
-           probes ||
+    bool waits = runtime->world->size > 1 || engine->observer || runtime->fault.kind != FAULT_NONE;
+    return !engine->workload->graphs || !runtime->device->record || waits ||
            pass_graph_create(arena, runtime->device, runtime->notices, &engine->graph, error);
 }
 

@@ -160,7 +160,8 @@ def test_fast_mode_is_close(model, ranks, transport, dtype, tolerance, tmp_path,
     if transport == "nccl":
         request.getfixturevalue("need_nccl")
     prompt, common = random_tokens(140), ["--model", model, "--dtype", dtype]
-    args = [ids(prompt), "--seed", 1, "--max-new-tokens", 6, "--ignore-eos", "--transport", transport]
+    args = [ids(prompt), "--seed", 1, "--max-new-tokens", 6, "--ignore-eos"]
+    args += ["--transport", transport]
     result = on_gpu(*common, *args, "--save-logits", tmp_path / "fast", ranks=ranks)
     assert {rank["kernels"] for rank in result["metadata"]["ranks"]} == {"cublas"}
     assert result["metadata"]["graph_n_passes"] == (2 if ranks == 1 else 0)
