@@ -158,10 +158,10 @@ void matmul_conforms_in_every_variant(void **state) {
 }
 
 void matmul_swiglu_conforms(void **state) {
-    static const int shapes[][3] = {{0, 16, 9},      {1, 0, 9},    {2, 16, 0},   {1, 16, 4229},
-                                    {1, 80, 141},    {2, 30, 141}, {3, 272, 70}, {4, 48, 259},
-                                    {9, 48, 33},     {70, 272, 9}, {1, 5008, 3}, {1, 8208, 3},
-                                    {300, 2064, 130}};
+    static const int shapes[][3] = {{0, 16, 9},       {1, 0, 9},    {2, 16, 0},   {1, 16, 4229},
+                                    {1, 80, 141},     {2, 30, 141}, {3, 272, 70}, {4, 48, 259},
+                                    {9, 48, 33},      {70, 272, 9}, {1, 5008, 3}, {1, 8208, 3},
+                                    {300, 2064, 130}, {1, 32, 4229}};
     const Backend *backend = *state;
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check(backend, swiglu_scenario,
