@@ -168,8 +168,8 @@ static void digest_unfinished(Engine *engine) {
     engine->undigested_rows = 0;
 }
 
-static bool accept(Engine *engine, const RowLabel *labels, int count, Listener listener,
-                   Error *error) {
+static bool accept_rows(Engine *engine, const RowLabel *labels, int count, Listener listener,
+                        Error *error) {
     double start = clock_seconds();
     for (int row = 0; row < count; row++)
         engine->records[row] = record_output(engine, output_for(engine, labels[row]), row);
@@ -188,7 +188,7 @@ static bool accept(Engine *engine, const RowLabel *labels, int count, Listener l
 
 bool engine_accept(Engine *engine, const RowLabel *labels, int count, Listener listener,
                    Error *error) {
-    TRY(accept(engine, labels, count, listener, error));
+    TRY(accept_rows(engine, labels, count, listener, error));
     digest_unfinished(engine);
     return true;
 }
@@ -207,7 +207,7 @@ static bool collect(Engine *engine, const Pass *pass, Range outputs, Listener li
         device->copy(device, tensor_rows(engine->host_logits, 0, count),
                      tensor_rows(engine->activations.logits, 0, count));
     return group_finish(engine->runtime->everyone, error) &&
-           accept(engine, pass->output_labels + outputs.begin, count, listener, error);
+           accept_rows(engine, pass->output_labels + outputs.begin, count, listener, error);
 }
 
 typedef struct {

@@ -13,7 +13,8 @@ extern "C" {
 
 constexpr int WARP = 32;
 constexpr unsigned WHOLE_WARP = 0xffffffffU;
-constexpr int LARGEST_TENSOR_HEAD = 128; // in tiles of attention on tensor cores
+constexpr int LARGEST_TENSOR_HEAD = 128;                    // in tiles of attention on tensor cores
+constexpr int NARROW_TENSOR_HEAD = LARGEST_TENSOR_HEAD / 2; // has kernels of its own
 
 struct Workspace {
     bool exact;    // matrices are in panels; otherwise they are row-major, for cuBLAS

@@ -52,27 +52,28 @@ struct ColumnLines {
 };
 
 // A packed matrix, in stages of LINE_BYTES. One piece of a panel's rows is the block that a
-// warpgroup reads unswizzled. If GATED, half of the lines come from each half of the matrix.
-template <int LINE_BYTES, bool GATED> struct PanelLines {
+// warpgroup reads unswizzled. If GATED, half of the lines come from each half of the matrix. One
+// that STREAMS is read once, and may be copied before await_inputs.
+template <int LINE_BYTES, bool GATED, bool STREAMS = false> struct PanelLines {
     static constexpr int BLOCK_BYTES = PANEL_ROWS * sizeof(Piece);
     static constexpr int PANEL_BYTES = PANEL_ROWS * LINE_BYTES, PARTS = GATED ? 2 : 1;
     static constexpr int WORD = 8; // a box has at most 256 columns
     CUtensorMap map;
     int part_panels;
 
-    PanelLines(const Kernels *k, Matrix matrix, unsigned lines, bool streams = false)
+    PanelLines(const Kernels *k, Matrix matrix, unsigned lines)
         : part_panels(matrix.rows / PARTS / PANEL_ROWS) {
         size_t bytes = static_cast<size_t>(pieces_in_row(FORMAT_BF16, matrix.cols)) * BLOCK_BYTES;
         size_t panels = CEIL_DIV(matrix.rows, PANEL_ROWS);
         map = map_boxes(k, {matrix.data, WORD, bytes / WORD, panels, bytes, PANEL_BYTES / WORD,
-                            lines / PARTS / PANEL_ROWS, streams});
+                            lines / PARTS / PANEL_ROWS, STREAMS});
     }
 
-    template <int LINES, bool READ_ONCE = false>
+    template <int LINES>
     __device__ void start_copy(unsigned to, int line, int stage, Barrier &arrived) const {
 #pragma unroll
         for (int part = 0; part < PARTS; part++)
-            (READ_ONCE ? start_weight_box_copy : start_box_copy)(
+            (STREAMS ? start_weight_box_copy : start_box_copy)(
                 to + part * (LINES / PARTS) * LINE_BYTES, map, stage * (PANEL_BYTES / WORD),
                 line / PANEL_ROWS + part * part_panels, arrived);
     }

@@ -25,7 +25,7 @@ template <int COLS, bool GATED> struct GroupStrips {
     };
 
     RowLines x;
-    PanelLines<BLOCK_BYTES, GATED> weights;
+    PanelLines<BLOCK_BYTES, GATED, true> weights;
     Tensor out;
     int box_bytes, stage_count, places;
 
@@ -34,7 +34,7 @@ template <int COLS, bool GATED> struct GroupStrips {
     }
 
     GroupStrips(const Kernels *k, Tensor output, Tensor input, Matrix weight)
-        : x(k, input, box_rows(output)), weights(k, weight, COLS, true), out(output),
+        : x(k, input, box_rows(output)), weights(k, weight, COLS), out(output),
           box_bytes(box_rows(output) * STAGE_BYTES),
           stage_count(CEIL_DIV(input.cols, BLOCKS * DOT_BLOCK)),
           places(MIN(ALL_PLACE_BYTES / place_bytes(), MOST_PLACES)) {}
@@ -56,9 +56,9 @@ template <int COLS, bool GATED> struct GroupStrips {
         Barrier &filled = ring().start_filling(place, place_bytes());
 #pragma unroll
         for (int block = 0; block < BLOCKS; block++)
-            weights.template start_copy<COLS, true>(address(place) + BOXES * box_bytes +
-                                                        block * COLS * BLOCK_BYTES,
-                                                    tile.col, stage * BLOCKS + block, filled);
+            weights.template start_copy<COLS>(address(place) + BOXES * box_bytes +
+                                                  block * COLS * BLOCK_BYTES,
+                                              tile.col, stage * BLOCKS + block, filled);
     }
 
     __device__ void request_rows(Place place, const Tile &tile, int stage) const {

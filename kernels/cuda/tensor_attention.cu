@@ -261,9 +261,8 @@ template <class Work> void run_tiles(const Kernels *k, const Attention &a) {
 } // namespace
 
 void tensor_attention_tiles(const Kernels *k, const Attention &a) {
-    constexpr int narrow = LARGEST_TENSOR_HEAD / 2;
-    if (a.heads.size <= narrow)
-        run_tiles<Tiles<narrow, 4>>(k, a);
+    if (a.heads.size <= NARROW_TENSOR_HEAD)
+        run_tiles<Tiles<NARROW_TENSOR_HEAD, 4>>(k, a);
     else
         run_tiles<Tiles<LARGEST_TENSOR_HEAD, 3>>(k, a);
 }

@@ -8,7 +8,6 @@
 namespace {
 
 constexpr int SLAB_STEPS = GROUP_ROWS / BF16_STEP;
-constexpr int NARROW_HEAD = LARGEST_TENSOR_HEAD / 2;
 
 using Pairs = Chains<GROUP_ROWS>; // of an own position and another
 
@@ -200,8 +199,8 @@ void sweep(const Kernels *k, const AttentionBackward &work, const Slabs<Work::SI
 }
 
 size_t sequence_bytes(const Heads &heads, int length) {
-    return (heads.size <= NARROW_HEAD ? sizeof(Slab<NARROW_HEAD>)
-                                      : sizeof(Slab<LARGEST_TENSOR_HEAD>)) *
+    return (heads.size <= NARROW_TENSOR_HEAD ? sizeof(Slab<NARROW_TENSOR_HEAD>)
+                                             : sizeof(Slab<LARGEST_TENSOR_HEAD>)) *
            (heads.query_count + heads.kv_count) * CEIL_DIV(length, GROUP_ROWS);
 }
 
@@ -233,8 +232,9 @@ size_t slab_bytes(KernelLimits limits) {
 void tensor_attention_backward(const Kernels *k, const AttentionBackward &work) {
     if (work.heads.query_count == 0)
         return;
-    if (work.heads.size <= NARROW_HEAD)
-        differentiate<Sweep<NARROW_HEAD, true, 3, 1>, Sweep<NARROW_HEAD, false, 2, 2>>(k, work);
+    if (work.heads.size <= NARROW_TENSOR_HEAD)
+        differentiate<Sweep<NARROW_TENSOR_HEAD, true, 3, 1>,
+                      Sweep<NARROW_TENSOR_HEAD, false, 2, 2>>(k, work);
     else
         differentiate<Sweep<LARGEST_TENSOR_HEAD, true, 2, 1>,
                       Sweep<LARGEST_TENSOR_HEAD, false, 2, 1>>(k, work);
