@@ -1,7 +1,5 @@
 #include "kernels/cpu/product.h"
 
-enum { CACHE_LINE = 64 };
-
 // Rows of totals; NULL stands for zeros.
 typedef struct {
     float *data;
@@ -29,14 +27,6 @@ typedef struct {
     bool dot_pairs; // only for bf16
     bool x_paired;
 } Tile;
-
-// Half a panel's weights for the even (0) or odd (1) input of a pair.
-TEMPLATE Vector load_weights(Format format, const char *pair, size_t half, size_t odd) {
-    if (format == FORMAT_F32)
-        return vector_load(pair + (2 * odd + half) * sizeof(Vector));
-    VectorBits both = (VectorBits)vector_load(pair + half * sizeof(Vector));
-    return (Vector)(odd ? both & 0xffff0000U : both << 16);
-}
 
 TEMPLATE void add_input(Vector chains[][2 * MOST_PANELS], const char *w, size_t panel_bytes,
                         const float *x, size_t odd, Format format, size_t rows, size_t panels) {

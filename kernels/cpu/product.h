@@ -9,6 +9,7 @@
 #include <limits.h>
 
 enum {
+    CACHE_LINE = 64,
     PANEL = 2 * LANES,   // outputs that are stored together
     PRODUCT_WIDTH = 128, // the most outputs of a product, and the stride of its sums
     MOST_PANELS = 4,     // in a tile
@@ -80,6 +81,14 @@ static inline Panels panels_inputs(Panels panels, int first, int count) {
     panels.data = panels_element(panels, 0, first);
     panels.inputs = count;
     return panels;
+}
+
+// Half a panel's weights for the even (0) or odd (1) input of a pair.
+TEMPLATE Vector load_weights(Format format, const char *pair, size_t half, size_t odd) {
+    if (format == FORMAT_F32)
+        return vector_load(pair + (2 * odd + half) * sizeof(Vector));
+    VectorBits both = (VectorBits)vector_load(pair + half * sizeof(Vector));
+    return (Vector)(odd ? both & 0xffff0000U : both << 16);
 }
 
 static inline WideRows wide_rows_at(float *data, int rows) {

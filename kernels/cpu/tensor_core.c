@@ -14,6 +14,9 @@ enum {
     // are at least 2^-50, so no term has a bit that the lower one would cut.
     LOWEST_TOP = -101,
     HIGHEST_TOP = 118,
+    // No input up to this lifts a zero weight's exponent, -127, above LOWEST_TOP.
+    MODEST_EXPONENT = LOWEST_TOP + 127,
+    EXPONENT_FIELD = 0x7f80, // of a bf16
 };
 
 typedef int32_t Ints __attribute__((vector_size(sizeof(Vector))));
@@ -66,10 +69,16 @@ TEMPLATE VectorBits load_pair(const char *pair, Format format, size_t half) {
     return first >> 16 | (odd & 0xffff0000U);
 }
 
+// Into the second cache: the next block of all panels would fill the first.
+TEMPLATE void prefetch_next_block(const char *pair, Format format) {
+    for (size_t line = 0; line < pair_bytes(format); line += CACHE_LINE)
+        __builtin_prefetch(pair + DOT_BLOCK / 2 * pair_bytes(format) + line, 0, 2);
+}
+
 TEMPLATE void load_panel_step(PanelStep *to, const char *w, Format format, int step, int count,
                               int lowest) {
     for (int even = 0; even < step; even += 2, w += pair_bytes(format)) {
-        __builtin_prefetch(w + DOT_BLOCK / 2 * pair_bytes(format));
+        prefetch_next_block(w, format);
         UNROLLED for (size_t half = 0; half < HALVES; half++) {
             VectorBits both = even < count ? load_pair(w, format, half) : (VectorBits){0};
             if (even + 1 == count)
@@ -103,30 +112,28 @@ TEMPLATE Vector cut_sum(VectorBits a, VectorBits b, uint32_t mask) {
     return (Vector)((bits & mask) | negative << 31);
 }
 
-TEMPLATE void add_step(float *chains, const RowBlock *row, int input, const PanelStep *w, int step,
-                       DotRule rule) {
-    VectorShorts pairs[HALVES];
+TEMPLATE VectorShorts broadcast_pair(const int16_t *pair) {
+    uint32_t both;
+    memcpy(&both, pair, sizeof both);
+    return (VectorShorts)((VectorBits){0} + both);
+}
+
+// `pairs` has the largest exponents of the step's even and odd products.
+TEMPLATE void add_products(float *chains, const VectorShorts *pairs, const float *x, const char *w,
+                           Format format, int step, DotRule rule) {
     Vector scale[HALVES];
     VectorBits units[HALVES];
     Ints top[HALVES];
-    UNROLLED for (size_t half = 0; half < HALVES; half++) pairs[half] = all_shorts(LOWEST_TOP);
-    UNROLLED for (size_t pair = 0; pair < (size_t)step / 2; pair++) {
-        uint32_t both;
-        memcpy(&both, row->exponents + input + 2 * pair, sizeof both);
-        VectorShorts x = (VectorShorts)((VectorBits){0} + both);
-        UNROLLED for (size_t half = 0; half < HALVES; half++) {
-            pairs[half] = vector_larger_shorts(pairs[half], w->exponents[pair][half] + x);
-        }
-    }
     UNROLLED for (size_t half = 0; half < HALVES; half++) {
         top[half] = top_exponent(pairs[half], vector_load(chains + half * LANES));
         scale[half] = powers_of_two(rule.term_bits - top[half]);
         units[half] = (VectorBits){0};
     }
     UNROLLED for (int i = 0; i < step; i++) {
-        Vector x = vector_broadcast(row->values[input + i]);
+        Vector input = vector_broadcast(x[i]);
         UNROLLED for (size_t half = 0; half < HALVES; half++) {
-            units[half] += (VectorBits)vector_truncate(w->values[i][half] * x * scale[half]);
+            Vector weights = load_weights(format, w + i / 2 * pair_bytes(format), half, i % 2);
+            units[half] += (VectorBits)vector_truncate(weights * input * scale[half]);
         }
     }
     UNROLLED for (size_t half = 0; half < HALVES; half++) {
@@ -136,6 +143,60 @@ TEMPLATE void add_step(float *chains, const RowBlock *row, int input, const Pane
                 powers_of_two(top[half] - rule.term_bits);
         vector_store(chains + half * LANES, (Vector)((Ints)chain | (top[half] > HIGHEST_TOP)));
     }
+}
+
+TEMPLATE void add_step(float *chains, const RowBlock *row, int input, const PanelStep *w, int step,
+                       DotRule rule) {
+    VectorShorts pairs[HALVES];
+    UNROLLED for (size_t half = 0; half < HALVES; half++) pairs[half] = all_shorts(LOWEST_TOP);
+    UNROLLED for (size_t pair = 0; pair < (size_t)step / 2; pair++) {
+        VectorShorts x = broadcast_pair(row->exponents + input + 2 * pair);
+        UNROLLED for (size_t half = 0; half < HALVES; half++) {
+            pairs[half] = vector_larger_shorts(pairs[half], w->exponents[pair][half] + x);
+        }
+    }
+    add_products(chains, pairs, row->values + input, (const char *)w->values, FORMAT_F32, step,
+                 rule);
+}
+
+// The same in sm90 without unpacking. A weight's exponent field stays in place, and its input's
+// offset makes it the product's distance from LOWEST_TOP.
+TEMPLATE void add_packed_step(float *chains, const float *x, const int16_t *offsets,
+                              const char *w) {
+    VectorShorts pairs[HALVES] = {0}, fields[HALVES] = {0};
+    UNROLLED for (size_t pair = 0; pair < BF16_STEP / 2; pair++) {
+        const char *from = w + pair * pair_bytes(FORMAT_BF16);
+        prefetch_next_block(from, FORMAT_BF16);
+        VectorShorts offset = broadcast_pair(offsets + 2 * pair);
+        UNROLLED for (size_t half = 0; half < HALVES; half++) {
+            VectorShorts field = (VectorShorts)load_pair(from, FORMAT_BF16, half) & EXPONENT_FIELD;
+            fields[half] = vector_larger_shorts(fields[half], field);
+            pairs[half] = vector_larger_shorts(pairs[half], field + offset);
+        }
+    }
+    UNROLLED for (size_t half = 0; half < HALVES; half++) {
+        pairs[half] = (pairs[half] >> 7) + (int16_t)LOWEST_TOP +
+                      ((fields[half] == EXPONENT_FIELD) & NOT_FINITE_EXPONENT);
+    }
+    __asm__ volatile("" : "+r"(w)); // there are no registers to keep the weights in
+    add_products(chains, pairs, x, w, FORMAT_BF16, BF16_STEP, sm90_rule());
+}
+
+// For a row that shares its weights with no other. False, with nothing done, if an input is too
+// large. Panels are innermost, so that their chains overlap.
+static bool add_packed_steps(float *chains, const RowBlock *row, Panels w) {
+    int16_t offsets[DOT_BLOCK], largest = 0;
+    for (int i = 0; i < DOT_BLOCK; i++) {
+        largest = MAX(largest, row->exponents[i]);
+        offsets[i] = (int16_t)(MAX(row->exponents[i] - MODEST_EXPONENT, -256) * 128);
+    }
+    if (largest > MODEST_EXPONENT)
+        return false;
+    for (int input = 0; input < w.inputs; input += BF16_STEP)
+        for (int output = 0; output < w.outputs; output += PANEL)
+            add_packed_step(chains + output, row->values + input, offsets + input,
+                            panels_element(w, output, input));
+    return true;
 }
 
 // `w` is one block. Rows are innermost, so that their chains overlap in the processor.
@@ -160,10 +221,11 @@ static void add_block(Group *group, int rows, Panels w, DotRule rule) {
     float(*chains)[PRODUCT_WIDTH] = rule.chain ? group->chains : group->totals;
     if (rule.chain)
         memset(chains, 0, rows * sizeof *chains);
-    if (rule.step == BF16_STEP)
-        add_steps(chains, group->rows, rows, w, BF16_STEP, rule);
-    else
+    bool alone = rows == 1 && w.format == FORMAT_BF16 && w.inputs % BF16_STEP == 0;
+    if (rule.step == FLOAT8_STEP)
         add_steps(chains, group->rows, rows, w, FLOAT8_STEP, rule);
+    else if (!alone || !add_packed_steps(chains[0], group->rows, w))
+        add_steps(chains, group->rows, rows, w, BF16_STEP, rule);
     for (int row = 0; row < rows && rule.chain; row++)
         for (int output = 0; output < w.outputs; output++)
             group->totals[row][output] += chains[row][output];

@@ -84,10 +84,9 @@ class Case(namedtuple("Case", "rule kind depth")):
         x[0] = [-value for value in x[0]]
         return x, weight
 
-    def packed(self):
-        return b"".join(
-            struct.pack(f"{self.depth}f", *row) for rows in self.operands() for row in rows
-        )
+
+def packed(x, weight):
+    return b"".join(struct.pack(f"{len(row)}f", *row) for row in x + weight)
 
 
 # A short sum shows single steps, whose last bits a long one may cut off.
@@ -105,13 +104,17 @@ def words(values):
 
 
 def fingerprint(case):
-    return hashlib.sha256(case.packed()).hexdigest()[:16]
+    return hashlib.sha256(packed(*case.operands())).hexdigest()[:16]
+
+
+def product(back_end, rule, x, weight):
+    command = [MULTIPLY, back_end, rule, *map(str, (len(x), len(weight), len(x[0])))]
+    done = subprocess.run(command, input=packed(x, weight), stdout=subprocess.PIPE, check=True)
+    return words(struct.unpack(f"{len(x) * len(weight)}f", done.stdout))
 
 
 def multiply(back_end, case):
-    command = [MULTIPLY, back_end, case.rule, *map(str, (ROWS, OUTPUTS, case.depth))]
-    got = subprocess.run(command, input=case.packed(), stdout=subprocess.PIPE, check=True).stdout
-    return words(struct.unpack(f"{ROWS * OUTPUTS}f", got))
+    return product(back_end, case.rule, *case.operands())
 
 
 def record(case):
