@@ -1,5 +1,4 @@
 // lockstep train
-#include "base/clock.h"
 #include "cli/command.h"
 #include "cli/train_log.h"
 
@@ -19,7 +18,8 @@ static bool read_config(Invocation *invocation, JobConfig *config, Error *error)
                                                invocation->arguments, NULL, error));
     return world_settle(invocation->world,
                         read && job_config_check_foreign(config, invocation->notices, error) &&
-                            job_check_config(config, error),
+                            job_check_config(config, error) &&
+                            job_check_flavor(arena, config, error),
                         error);
 }
 
@@ -40,9 +40,8 @@ static bool run_steps(Invocation *invocation, Job *job, Error *error) {
                job->config.schedule.steps);
     while (job->step < job->config.schedule.steps) {
         StepMetrics metrics;
-        double start = clock_seconds();
         TRY(job_step(job, &metrics, error));
-        train_log_step(&log, metrics, clock_seconds() - start);
+        train_log_step(&log, metrics);
         TRY(job_save_if_due(job, error) && train_log_check(error));
     }
     return true;

@@ -87,11 +87,11 @@ static void print_step(const TrainLog *log, StepMetrics metrics) {
             100 * flops / log->peak_flops);
 }
 
-void train_log_step(TrainLog *log, StepMetrics metrics, double seconds) {
+void train_log_step(TrainLog *log, StepMetrics metrics) {
     const JobConfig *config = &log->job->config;
     if (!log->shown)
         return;
-    log->seconds += seconds;
+    log->seconds += metrics.seconds;
     log->steps++;
     if (metrics.step == 1 || metrics.step % config->log_interval == 0 ||
         metrics.step == config->schedule.steps) {

@@ -14,7 +14,7 @@ typedef struct {
 } TrainLog;
 
 bool train_log_start(const Invocation *invocation, const Job *job, TrainLog *log, Error *error);
-void train_log_step(TrainLog *log, StepMetrics metrics, double seconds);
+void train_log_step(TrainLog *log, StepMetrics metrics);
 
 // Fails once the log's reader has left, as under `| head`. A full disk stops no training.
 bool train_log_check(Error *error);

@@ -40,6 +40,9 @@ typedef struct {
 // Checks the settings that depend on nothing else.
 bool job_check_config(const JobConfig *config, Error *error);
 
+// The same for model.flavor, unless the job starts from a model of its own.
+bool job_check_flavor(Arena *arena, const JobConfig *config, Error *error);
+
 // The same for float8, which also gives the plan; and the checks that need the model and the
 // device.
 bool job_check_float8(const JobConfig *config, Float8Plan *plan, Error *error);

@@ -34,6 +34,20 @@ static const char *initial_model(const JobConfig *config) {
     return !path && config->checkpoint.initial_in_hf ? given(config->assets_path) : path;
 }
 
+static bool open_flavor(Arena *arena, const JobConfig *config, ModelSource *source, Error *error) {
+    const char *name = arena_printf(arena, error, RANDOM_PREFIX "%s", config->flavor);
+    return name && (source_open(arena, name, source, error) || IN_CONTEXT(error, "model.flavor"));
+}
+
+bool job_check_flavor(Arena *arena, const JobConfig *config, Error *error) {
+    if (initial_model(config))
+        return true;
+    if (config->checkpoint.initial_in_hf)
+        return BAD_INPUT(error, "checkpoint.initial_load_in_hf needs a model, as "
+                                "checkpoint.initial_load_path or model.hf_assets_path");
+    return open_flavor(arena, config, &(ModelSource){0}, error);
+}
+
 static bool open_tokenizer(Arena *arena, const JobConfig *config, Notices notices,
                            JobInputs *inputs, Error *error) {
     const ModelSource *source = &inputs->source;
@@ -115,17 +129,12 @@ static bool adopt_checkpoint(Arena *arena, const char *path, ModelSource *source
 static bool open_model(Arena *arena, const JobConfig *config, Notices notices, JobInputs *inputs,
                        Error *error) {
     const char *resume, *initial = initial_model(config);
-    if (!initial && config->checkpoint.initial_in_hf)
-        return BAD_INPUT(error, "checkpoint.initial_load_in_hf needs a model, as "
-                                "checkpoint.initial_load_path or model.hf_assets_path");
-    TRY(find_resume(arena, config, inputs->checkpoint_folder, &resume, error));
-    const char *name =
-        initial ? initial : arena_printf(arena, error, RANDOM_PREFIX "%s", config->flavor);
-    TRY(name);
+    TRY(find_resume(arena, config, inputs->checkpoint_folder, &resume, error) &&
+        (initial || open_flavor(arena, config, &inputs->source, error)));
     // A job that resumes can do without the model that it once started from.
-    if (!source_open(arena, name, &inputs->source, error) &&
-        !(initial && resume && source_open(arena, resume, &inputs->source, error)))
-        return IN_CONTEXT(error, "%s", initial ? "checkpoint.initial_load_path" : "model.flavor");
+    if (initial && !source_open(arena, initial, &inputs->source, error) &&
+        !(resume && source_open(arena, resume, &inputs->source, error)))
+        return IN_CONTEXT(error, "checkpoint.initial_load_path");
     inputs->in_own_folder = resume != NULL;
     inputs->resumes = resume || (initial && !config->checkpoint.initial_model_only &&
                                  !config->checkpoint.create_seed);

@@ -1,5 +1,6 @@
 // One training step. Microbatch m goes to data-parallel rank m mod dp, and sums follow the order of
 // m.
+#include "base/clock.h"
 #include "base/digest.h"
 #include "parallel/agreement.h"
 #include "train/backward.h"
@@ -152,6 +153,7 @@ bool job_step(Job *job, StepMetrics *metrics, Error *error) {
     const JobConfig *config = &job->config;
     Runtime *runtime = &job->runtime;
     Parameters *parameters = &job->trainer.parameters;
+    double start = clock_seconds();
     Step step = {job, job->step + 1,
                  config->optimizer.rate * schedule_factor(config->schedule, job->step + 1)};
     *metrics = (StepMetrics){.step = step.number,
@@ -169,6 +171,7 @@ bool job_step(Job *job, StepMetrics *metrics, Error *error) {
     job->optimizer_steps++;
     TRY(recorder_write_weights(&job->recorder, step.number, error) &&
         parameters_publish(parameters, error) && group_finish(runtime->everyone, error));
+    metrics->seconds = clock_seconds() - start;
     if (metrics->validated)
         TRY(validate(&step, &metrics->validation_loss, error) &&
             check_number(&step, "val_loss", &metrics->validation_loss, error));

@@ -9,6 +9,7 @@ typedef struct {
     double rate;
     bool validated;
     float validation_loss;
+    double seconds; // without validation; only for the log
 } StepMetrics;
 
 typedef struct {

@@ -88,6 +88,12 @@ def test_refused_settings(tmp_path, text, words):
     refused(["train", "--job.config_file", "job.toml"], words, cwd=tmp_path)
 
 
+def test_a_dry_run_checks_the_flavor_unless_a_model_replaces_it():
+    refused(["train", "--job.dry_run", "--model.flavor=405B"], "model.flavor")
+    values, _ = settings("--model.flavor=405B", "--checkpoint.initial_load_path=elsewhere/model")
+    assert "405B" in values["model.flavor"]
+
+
 def test_a_model_too_large_for_memory(tmp_path):
     done = train(tmp_path, model__flavor="70B", status=3)
     assert "out of memory" in done.stderr
