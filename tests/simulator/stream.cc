@@ -18,6 +18,9 @@ struct CUgraphExec_st {
 };
 
 namespace simulator {
+
+int graph_launches;
+
 namespace {
 
 constexpr int USUAL_SHARED_BYTES = 48 << 10, MOST_SHARED_BYTES = 227 << 10;
@@ -156,6 +159,7 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *ready, cudaGraph_t gr
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t stream) {
+    graph_launches++;
     return enqueue(stream, [graph = ready->graph] {
         for (const Work &node : graph->nodes)
             node();

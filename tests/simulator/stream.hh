@@ -10,6 +10,8 @@ namespace simulator {
 
 using Work = std::function<void()>;
 
+extern int graph_launches;
+
 cudaError_t enqueue(cudaStream_t stream, Work work);
 cudaError_t launch(const cudaLaunchConfig_t &config, const void *function, Work kernel);
 cudaError_t finish_stream();
