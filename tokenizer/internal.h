@@ -3,6 +3,7 @@
 
 #include "base/value.h"
 #include "tokenizer/added_tokens.h"
+#include "tokenizer/config.h"
 #include "tokenizer/pattern.h"
 #include "tokenizer/tokenizer.h"
 
@@ -52,10 +53,10 @@ typedef struct {
 bool tokenizer_encode_marked(Arena *arena, const Tokenizer *tokenizer, Text text, Markers markers,
                              TokenIds *ids, Error *error);
 
-// `config` is the tokenizer_config.json beside the file, or NULL.
-bool sentencepiece_read(Arena *arena, Text contents, const Value *config, Tokenizer *tokenizer,
-                        Error *error);
-bool json_tokenizer_read(Arena *arena, Text contents, Tokenizer *tokenizer, Error *error);
+bool sentencepiece_read(Arena *arena, Text contents, const TokenizerConfig *config,
+                        Tokenizer *tokenizer, Error *error);
+bool json_tokenizer_read(Arena *arena, Text contents, const TokenizerConfig *config,
+                         Tokenizer *tokenizer, Error *error);
 bool tiktoken_read(Arena *arena, Text contents, Tokenizer *tokenizer, Error *error);
 
 // Spells `tokens` as a tokenizer.json's decoder does, leaving out those whose data is NULL.

@@ -67,11 +67,9 @@ static bool check_added_id(Reader *reader, AddedToken token, Error *error) {
     return true;
 }
 
-static bool read_added_token(Reader *reader, const Value *item, Error *error) {
-    AddedToken token = {0};
-    TRY(value_expect(item, "it", VALUE_TABLE, error) &&
-        part_text(item, "content", &token.text, error) &&
-        value_to_int(value_find(item, "id"), "id", 0, TOKEN_ID_LIMIT - 1, &token.id, error) &&
+static bool read_added_token(Reader *reader, const Value *item, int32_t id, Error *error) {
+    AddedToken token = {.id = id};
+    TRY(part_text(item, "content", &token.text, error) &&
         field_bool(item, "lstrip", &token.strip_left, error) &&
         field_bool(item, "rstrip", &token.strip_right, error) &&
         field_bool(item, "single_word", &token.single_word, error) &&
@@ -92,23 +90,35 @@ static bool read_added_token(Reader *reader, const Value *item, Error *error) {
     return true;
 }
 
-static bool read_added_tokens(Reader *reader, const Value *root, Error *error) {
+static bool read_listed_token(Reader *reader, const Value *item, Error *error) {
+    int id;
+    return value_expect(item, "it", VALUE_TABLE, error) &&
+           value_to_int(value_find(item, "id"), "id", 0, TOKEN_ID_LIMIT - 1, &id, error) &&
+           read_added_token(reader, item, id, error);
+}
+
+static bool read_added_tokens(Reader *reader, const Value *root, ConfigTokens more, Error *error) {
     Arena *arena = reader->arena;
     Pipeline *pipeline = reader->pipeline;
     const Value *list = &(Value){VALUE_LIST};
-    TRY(field_of_kind(root, "added_tokens", VALUE_LIST, &list, error) &&
-        ALLOC(arena, reader->printed, (size_t)pipeline->bpe.size + list->count, error) &&
-        text_map_create(arena, list->count, &pipeline->added_ids, error) &&
-        added_tokens_create(arena, list->count, &reader->tokenizer->added, error) &&
-        added_tokens_create(arena, list->count, &pipeline->normalized, error) &&
+    TRY(field_of_kind(root, "added_tokens", VALUE_LIST, &list, error));
+    size_t count = list->count + more.count;
+    TRY(ALLOC(arena, reader->printed, (size_t)pipeline->bpe.size + count, error) &&
+        text_map_create(arena, count, &pipeline->added_ids, error) &&
+        added_tokens_create(arena, count, &reader->tokenizer->added, error) &&
+        added_tokens_create(arena, count, &pipeline->normalized, error) &&
         steps_sink(arena, &pipeline->normalizer, (Sink){keep_normalized, reader},
                    &reader->normalize, error));
     memcpy(reader->printed, pipeline->bpe.tokens, (size_t)pipeline->bpe.size * sizeof(Text));
     reader->tokenizer->size = pipeline->bpe.size;
     reader->next_id = pipeline->bpe.count;
     for (size_t i = 0; i < list->count; i++)
-        if (!read_added_token(reader, &list->items[i], error))
+        if (!read_listed_token(reader, &list->items[i], error))
             return IN_CONTEXT(error, "added_tokens[%zu]", i);
+    for (const ConfigToken *token = more.items; more.count > 0; more.count--, token++)
+        if (text_map_get(&pipeline->added_ids, token->text) != token->id &&
+            !read_added_token(reader, token->item, token->id, error))
+            return IN_CONTEXT(error, CONFIG_TOKENS_PLACE);
     return true;
 }
 
@@ -159,7 +169,8 @@ static bool read_post_processor(void *context, const Value *part, Text type, Err
     return read_template(reader, part, error);
 }
 
-bool json_tokenizer_read(Arena *arena, Text contents, Tokenizer *tokenizer, Error *error) {
+bool json_tokenizer_read(Arena *arena, Text contents, const TokenizerConfig *config,
+                         Tokenizer *tokenizer, Error *error) {
     const Value *root;
     Pipeline *pipeline;
     TRY(json_parse(arena, contents, &root, error) && ALLOC(arena, pipeline, 1, error));
@@ -172,7 +183,7 @@ bool json_tokenizer_read(Arena *arena, Text contents, Tokenizer *tokenizer, Erro
         return IN_CONTEXT(error, "model");
     Reader reader = {arena, tokenizer, pipeline};
     TRY(steps_read(arena, root, &pipeline->normalizer, &pipeline->pre_tokenizer, error) &&
-        read_added_tokens(&reader, root, error) &&
+        read_added_tokens(&reader, root, config->added, error) &&
         parts_read(root, "post_processor", "processors", read_post_processor, &reader, error) &&
         decoder_read(arena, root, reader.printed, tokenizer->size, &tokenizer->spellings, error));
     tokenizer->bos = tokenizer->before.count > 0 ? tokenizer->before.ids[0] : -1;

@@ -90,22 +90,18 @@ static bool read_pieces(Arena *arena, const Settings *settings, const PieceModel
     return buffer_check(spellings->bytes, error);
 }
 
-static bool read_config(const Value *config, Tokenizer *tokenizer, Error *error) {
-    bool add_bos = true, add_eos = false;
-    const Value *added = &(Value){VALUE_TABLE};
-    TRY(field_bool(config, "add_bos_token", &add_bos, error) &&
-        field_bool(config, "add_eos_token", &add_eos, error) &&
-        field_of_kind(config, "added_tokens_decoder", VALUE_TABLE, &added, error));
-    for (size_t i = 0; i < added->count; i++) {
-        Text token;
-        TRY(part_text(&added->items[i], "content", &token, error));
-        if (tokenizer->find(tokenizer->model, token) != strtol(added->items[i].key.data, NULL, 10))
+static bool apply_config(const TokenizerConfig *config, Tokenizer *tokenizer, Error *error) {
+    for (size_t i = 0; i < config->added.count; i++) {
+        ConfigToken token = config->added.items[i];
+        if (tokenizer->find(tokenizer->model, token.text) != token.id)
             return BAD_INPUT(error, "the added token \"%.*s\" needs a tokenizer.json",
-                             SHOWN(token));
+                             SHOWN(token.text));
     }
+    if (tokenizer->adds_spaces && !config->add_prefix_space)
+        return BAD_INPUT(error, "add_prefix_space: false needs a tokenizer.json");
     // These follow `bos` and `eos`, which the config may yet rename.
-    tokenizer->before = (TokenIds){&tokenizer->bos, add_bos && tokenizer->bos >= 0};
-    tokenizer->after = (TokenIds){&tokenizer->eos, add_eos && tokenizer->eos >= 0};
+    tokenizer->before = (TokenIds){&tokenizer->bos, config->add_bos && tokenizer->bos >= 0};
+    tokenizer->after = (TokenIds){&tokenizer->eos, config->add_eos && tokenizer->eos >= 0};
     return true;
 }
 
@@ -135,8 +131,8 @@ static int32_t find(const void *model, Text token) {
     return piece_model_find(((const Pieces *)model)->library, token);
 }
 
-bool sentencepiece_read(Arena *arena, Text contents, const Value *config, Tokenizer *tokenizer,
-                        Error *error) {
+bool sentencepiece_read(Arena *arena, Text contents, const TokenizerConfig *config,
+                        Tokenizer *tokenizer, Error *error) {
     Settings settings;
     Pieces *pieces;
     PieceModelFacts facts;
@@ -152,5 +148,5 @@ bool sentencepiece_read(Arena *arena, Text contents, const Value *config, Tokeni
     return read_pieces(arena, &settings, pieces->library, tokenizer, error) &&
            (!settings.is_plain_bpe || piece_bpe_read(arena, contents, pieces->library, facts.size,
                                                      settings.spaces, &pieces->bpe, error)) &&
-           (read_config(config, tokenizer, error) || IN_CONTEXT(error, "tokenizer_config.json"));
+           (apply_config(config, tokenizer, error) || IN_CONTEXT(error, "tokenizer_config.json"));
 }

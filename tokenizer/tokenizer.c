@@ -16,24 +16,18 @@ bool tokenizer_is_json(Text contents) {
            !piece_of_that_length;
 }
 
-// A config names a token by a string, or by an object with the string as its content.
-static bool read_named_token(const Tokenizer *tokenizer, const Value *config, const char *key,
-                             int32_t *id, Error *error) {
-    const Value *name = value_find(config, key);
-    if (!name)
+static bool find_named_token(const Tokenizer *tokenizer, const char *key, Text name, int32_t *id,
+                             Error *error) {
+    if (!name.data)
         return true;
-    if (name->kind == VALUE_TABLE)
-        name = value_find(name, "content");
-    TRY(value_expect(name, key, VALUE_STRING, error));
-    *id = tokenizer->find(tokenizer->model, name->text);
-    return *id >= 0 ||
-           BAD_INPUT(error, "%s \"%.*s\" is not in the vocabulary", key, SHOWN(name->text));
+    *id = tokenizer->find(tokenizer->model, name);
+    return *id >= 0 || BAD_INPUT(error, "%s \"%.*s\" is not in the vocabulary", key, SHOWN(name));
 }
 
-static bool read_contents(Arena *arena, Text contents, const Value *config, Tokenizer *tokenizer,
-                          Error *error) {
+static bool read_contents(Arena *arena, Text contents, const TokenizerConfig *config,
+                          Tokenizer *tokenizer, Error *error) {
     if (tokenizer_is_json(contents))
-        return json_tokenizer_read(arena, contents, tokenizer, error);
+        return json_tokenizer_read(arena, contents, config, tokenizer, error);
     if (tokenizer_is_tiktoken(contents))
         return tiktoken_read(arena, contents, tokenizer, error);
     if (text_starts_with(contents, "\n"))
@@ -42,13 +36,16 @@ static bool read_contents(Arena *arena, Text contents, const Value *config, Toke
     return BAD_INPUT(error, "neither a tokenizer.json, a SentencePiece model nor a tiktoken file");
 }
 
-static bool open_contents(Arena *arena, Text contents, const Value *config, Tokenizer **opened,
+static bool open_contents(Arena *arena, Text contents, const Value *config_root, Tokenizer **opened,
                           Error *error) {
     Tokenizer *tokenizer;
+    TokenizerConfig config;
+    if (!tokenizer_config_read(arena, config_root, &config, error))
+        return IN_CONTEXT(error, "tokenizer_config.json");
     TRY(ALLOC(arena, tokenizer, 1, error) &&
-        read_contents(arena, contents, config, tokenizer, error));
-    if (!read_named_token(tokenizer, config, "bos_token", &tokenizer->bos, error) ||
-        !read_named_token(tokenizer, config, "eos_token", &tokenizer->eos, error))
+        read_contents(arena, contents, &config, tokenizer, error));
+    if (!find_named_token(tokenizer, "bos_token", config.bos, &tokenizer->bos, error) ||
+        !find_named_token(tokenizer, "eos_token", config.eos, &tokenizer->eos, error))
         return IN_CONTEXT(error, "tokenizer_config.json");
     *opened = tokenizer;
     return true;
@@ -85,7 +82,7 @@ static bool open_path(Arena *arena, Arena *scratch, const char *path, Tokenizer 
     Text contents;
     const Value *config = NULL;
     TRY(config_path && file_read(scratch, path, &contents, error) &&
-        (!path_exists(config_path) || json_read_object(scratch, config_path, &config, error)));
+        (!path_exists(config_path) || json_read_object(arena, config_path, &config, error)));
     return open_contents(arena, contents, config, tokenizer, error) ||
            IN_CONTEXT(error, "%s", path);
 }

@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import shutil
 import unicodedata
 
 import pytest
@@ -187,7 +188,63 @@ def test_public_sentencepiece(name, shared_data, tmp_path):
 @pytest.mark.parametrize("name", ["llama2-style", "torchtitan"])
 @pytest.mark.unsanitized
 def test_public_json(name, shared_data, tmp_path):
-    check_json(shared_data / "tokenizers" / name / "tokenizer.json", tmp_path, PUBLIC_STRINGS)
+    without_config = shutil.copy(shared_data / "tokenizers" / name / "tokenizer.json", tmp_path)
+    check_json(without_config, tmp_path, PUBLIC_STRINGS)
+
+
+def check_config_tokens(folder, tmp_path):
+    library = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(folder)
+    texts = mixed_texts(500, 5, [token.content for token in library.added_tokens_decoder.values()])
+    encoded = library(texts, add_special_tokens=False).input_ids
+    assert_each_equal(texts, tokenize(folder, texts, tmp_path, "--no-special"), encoded)
+    lists = [ids for ids in encoded if ids]
+    expected = library.backend_tokenizer.decode_batch(lists)
+    assert_each_equal(lists, tokenize(folder, lists, tmp_path, "--decode"), expected)
+
+
+@pytest.mark.unsanitized
+def test_public_tokens_that_only_the_config_adds(shared_data, tmp_path):
+    check_config_tokens(shared_data / "tokenizers/torchtitan", tmp_path)
+
+
+def write_config(folder, **fields):
+    fields["tokenizer_class"] = "PreTrainedTokenizerFast"
+    (folder / "tokenizer_config.json").write_text(json.dumps(fields))
+
+
+@pytest.mark.unsanitized
+def test_tokens_that_only_the_config_adds(tmp_path):
+    library = byte_level(reserved=["<old>"])
+    library.add_special_tokens(["<both>"])
+    saved(library, tmp_path)
+    size, plain = library.get_vocab_size(), {"normalized": False, "special": True}
+    tokens = {
+        size + 1: plain | {"content": "<word>", "special": False, "lstrip": True},
+        size: plain | {"content": "<new>", "rstrip": True},
+        size - 1: plain | {"content": "<both>"},
+        library.token_to_id("<old>"): plain | {"content": "<old>"},
+    }
+    write_config(tmp_path, added_tokens_decoder=tokens, eos_token="<new>")
+    check_config_tokens(tmp_path, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "words"),
+    [
+        ("json", {"added_tokens_decoder": {5: {"content": "<new>"}}}, ["<new>", "the id 5"]),
+        ("json", {"added_tokens_decoder": {"5x": {"content": "a"}}}, ["5x", "not a token id"]),
+        ("json", {"split_special_tokens": True}, ["split_special_tokens"]),
+        ("model", {"added_tokens_decoder": {1024: {"content": "<new>"}}}, ["tokenizer.json"]),
+        ("model", {"add_prefix_space": False}, ["add_prefix_space"]),
+    ],
+)
+def test_configs_that_are_refused(kind, fields, words, tmp_path):
+    if kind == "json":
+        saved(byte_level(), tmp_path)
+    else:
+        shutil.copy(ROOT / "assets/tokenizer.model", tmp_path)
+    write_config(tmp_path, **fields)
+    refused(["tokenize", "--tokenizer", tmp_path], "tokenizer_config.json", *words)
 
 
 def test_smollm(smollm, tmp_path):
