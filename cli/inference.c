@@ -53,9 +53,7 @@ static bool apply_revision(Arena *arena, ModelOptions *options, Error *error) {
         return true;
     if (!options->model || !hub_is_name(options->model))
         return BAD_INPUT(error, "--revision needs a --model that is a hub name");
-    return (options->model =
-                arena_printf(arena, error, "%.*s@%s", (int)strcspn(options->model, "@"),
-                             options->model, options->revision)) != NULL;
+    return (options->model = hub_name_at(arena, options->model, options->revision, error)) != NULL;
 }
 
 bool model_options_complete(Invocation *invocation, ModelOptions *options, HubParts parts,

@@ -117,6 +117,8 @@ void result_write_settings(const Engine *engine, Buffer *out) {
         buffer_printf(out, ", \"arithmetic\": null, \"arithmetic_version\": null");
     buffer_printf(out, ",\n  \"model\": ");
     json_write_string(out, text_of(engine->source->name));
+    if (engine->source->commit)
+        buffer_printf(out, ", \"model_commit\": \"%s\"", engine->source->commit);
     buffer_printf(out, ", \"tokenizer\": ");
     if (engine->tokenizer && !engine->tokenizer_name)
         buffer_printf(out, "null");

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/numbers.h"
 #include "generate/request_json.h"
+#include "model/hub.h"
 
 #include <math.h>
 
@@ -46,6 +47,17 @@ static bool read_mode(const Value *metadata, StoredResult *result, Error *error)
            seed_from_value("seed", value_find(metadata, "seed"), &flags->seed.value, error);
 }
 
+// The hub's main branch may have moved on.
+static bool pin_model(Arena *arena, const Value *metadata, StoredResult *result, Error *error) {
+    Text commit = {0};
+    TRY(field_text(metadata, "model_commit", &commit, error));
+    if (!commit.data)
+        return true;
+    if (!hub_is_commit(commit.data))
+        return BAD_INPUT(error, "model_commit must be 40 hexadecimal digits");
+    return (result->model = hub_name_at(arena, result->model, commit.data, error)) != NULL;
+}
+
 static bool read_metadata(Arena *arena, const Value *metadata, StoredResult *result,
                           Workload *workload, Error *error) {
     Text model = {0}, tokenizer = {0};
@@ -71,7 +83,8 @@ static bool read_metadata(Arena *arena, const Value *metadata, StoredResult *res
     result->model = model.data;
     result->tokenizer = tokenizer.data;
     workload->processed_logprobs = processed;
-    return token_ids_from_json(arena, value_find(metadata, "eos_token_ids"), "eos_token_ids",
+    return pin_model(arena, metadata, result, error) &&
+           token_ids_from_json(arena, value_find(metadata, "eos_token_ids"), "eos_token_ids",
                                &result->end_tokens, error);
 }
 

@@ -17,8 +17,8 @@ typedef struct {
     uint64_t file_digest;
     DeterminismFlags determinism;
     int dtype;             // a Format
-    const char *model;     // as it was named
-    const char *tokenizer; // the same; NULL for the model's own
+    const char *model;     // as it was named, with its commit if it has one
+    const char *tokenizer; // as it was named; NULL for the model's own
     Text weights_digest, config_digest, settings_digest, labels_digest;
     TokenIds end_tokens;
     int samples_per_prompt;

@@ -66,6 +66,10 @@ bool hub_is_commit(const char *text) {
     return strspn(text, "0123456789abcdef") == COMMIT_DIGITS && text[COMMIT_DIGITS] == '\0';
 }
 
+const char *hub_name_at(Arena *arena, const char *name, const char *revision, Error *error) {
+    return arena_printf(arena, error, "%.*s@%s", (int)strcspn(name, "@"), name, revision);
+}
+
 bool hub_repository(Arena *arena, const char *name, HubRepository *out, Error *error) {
     if (!has_form(name))
         return BAD_INPUT(error, "'%s' does not exist, and is no hub name (ORG/NAME[@REVISION])",

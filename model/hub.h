@@ -18,6 +18,9 @@ bool hub_is_name(const char *name);
 
 bool hub_is_commit(const char *text);
 
+// The name with this revision in place of any that it has; NULL without memory.
+const char *hub_name_at(Arena *arena, const char *name, const char *revision, Error *error);
+
 bool hub_repository(Arena *arena, const char *name, HubRepository *repository, Error *error);
 
 // *commit is NULL if the cache does not know the revision.

@@ -68,7 +68,10 @@ bool source_open(Arena *arena, const char *name, ModelSource *source, Error *err
         return open_builtin(arena, source, error);
     if (is_random(name))
         return open_random(arena, name + strlen(RANDOM_PREFIX), &source->config, error);
-    return hub_resolve(arena, name, &source->folder, error) && open_folder(arena, source, error);
+    TRY(hub_resolve(arena, name, &source->folder, error));
+    if (source->folder != name) // a snapshot is named after its commit
+        source->commit = strrchr(source->folder, '/') + 1;
+    return open_folder(arena, source, error);
 }
 
 bool source_open_tokenizer(Arena *arena, const char *model_name, const char *path,

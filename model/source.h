@@ -12,6 +12,7 @@ typedef struct {
     const char *name; // as the user gave it
     ModelConfig config;
     const char *folder;     // NULL unless it has one
+    const char *commit;     // NULL unless it is from the hub
     Checkpoint *checkpoint; // NULL if the weights are drawn
     Manifest *manifest;     // NULL unless the trainer wrote the folder
     uint64_t seed;          // of drawn weights

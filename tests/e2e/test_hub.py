@@ -164,6 +164,21 @@ def test_shards_and_revisions(hub, env, model, cached, tmp_path):
     refused(["generate", "--model", model, "--revision", "main"], "hub name", env=env)
 
 
+def test_a_result_replays_after_main_has_moved(hub, env, model, tiny, cached, tmp_path):
+    result = generate("--model", f"{NAME}@main", *WORK, env=env)
+    assert result["metadata"]["model_commit"] == (cached / "refs/main").read_text()
+    assert "model_commit" not in generate("--model", model, *WORK)["metadata"]
+    path = tmp_path / "result.json"
+    path.write_text(json.dumps(result))
+    hub.publish(tiny)
+    shutil.rmtree(cached)
+    run("replay", path, env=env)
+    the_error(run("replay", path, "--revision=main", env=env, status=1), "digest")
+    result["metadata"]["model_commit"] = "main"
+    path.write_text(json.dumps(result))
+    refused(["replay", path], "model_commit", env=env)
+
+
 def test_an_update_that_fails_leaves_the_old_commit(hub, env, model, tiny):
     outcome(NAME, env=env)
     hub.publish(tiny)
