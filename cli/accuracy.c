@@ -136,6 +136,8 @@ static bool draw_tokens(Accuracy *accuracy, Workload *workload, Error *error) {
     return true;
 }
 
+enum { FEW_TARGETS = 32 };
+
 static bool make_batch(Accuracy *accuracy, Batch *batch, Error *error) {
     Arena *arena = accuracy->invocation->arena;
     Inference *inference = &accuracy->inference;
@@ -144,11 +146,16 @@ static bool make_batch(Accuracy *accuracy, Batch *batch, Error *error) {
                          inference->sampling};
     batch->workload = inference->workload;
     batch->workload.score = true;
-    return (inference->prompts.list.count > 0
-                ? prompts_read(arena, inference->prompts, rules, &batch->workload, error)
-                : draw_tokens(accuracy, &batch->workload, error)) &&
-           workload_check(&batch->workload, config, rules.tokenizer, error) &&
-           batch_measure(arena, batch, error);
+    TRY((inference->prompts.list.count > 0
+             ? prompts_read(arena, inference->prompts, rules, &batch->workload, error)
+             : draw_tokens(accuracy, &batch->workload, error)) &&
+        workload_check(&batch->workload, config, rules.tokenizer, error) &&
+        batch_measure(arena, batch, error));
+    if (batch->rows < FEW_TARGETS)
+        notice(accuracy->invocation->notices,
+               "warning: with only %d targets, rounding alone may break a bound; give %d or more",
+               batch->rows, FEW_TARGETS);
+    return true;
 }
 
 static bool choose_named(const char *only, ModelCheck *check, Error *error) {

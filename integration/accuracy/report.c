@@ -93,7 +93,9 @@ static void write_first_jump(const Judgement *judgement, Buffer *out) {
     const char *name = first->name;
     if (!role_is_checked(first->role))
         name += strlen(ACTIVATION_PREFIX);
-    buffer_printf(out, "  the error first jumps at ");
+    bool creeps =
+        first > judgement->findings && !first->defect && first->error < 2 * first[-1].error;
+    buffer_printf(out, "  the error first %s at ", creeps ? "exceeds its limit" : "jumps");
     escape_line(out, text_of(name));
     if (first > judgement->findings && !first->defect)
         buffer_printf(out, ", from %.2e to %.2e", first[-1].error, first->error);

@@ -115,6 +115,17 @@ def test_the_reference_has_a_bound_of_its_own():
     assert "bound 0.0001" in done.stdout
 
 
+def test_an_error_that_creeps_past_its_bound_is_no_jump():
+    done = accuracy(*SMALL, "--only", "ieee", "--reference-bound", 2.5e-3, status=1)
+    assert "the error first exceeds its limit at" in done.stdout
+
+
+@pytest.mark.parametrize("length", [31, 32])
+def test_few_targets_get_a_warning(length):
+    done = accuracy("--only=ieee", "--batch-size=1", "--seq-len", length)
+    assert ("only 31 targets" in done.stderr) == ("warning" in done.stderr) == (length == 31)
+
+
 def test_a_reference_that_does_not_repeat():
     done = accuracy(*SMALL, "--only", "ieee", "--inject", "flip,rank=0,bit=0", status=1)
     assert statuses(done) == {"ieee": "eager_two_runs_differ"}
