@@ -155,7 +155,8 @@ def test_nesting_up_to_the_limits(tmp_path):
     run(*config(1023))
     refused(config(1024), "more than 1023 deep")
     dots = "." * 99
-    run(*job(f'job.description = """{dots}\\"""\n{dots}"""" # {dots}\nmodel.flavor = \'{dots}\''))
+    description = f'job.description = """{dots}\\"""\n{dots}"""" # {dots}'
+    run(*job(f"{description}\njob.dump_folder = '{dots}'"))
     refused(job("a" + ".a" * 15 + " = 1"), "unknown key")
     for key in ["a" + ".a" * 16, "a" + '."="' * 200_000]:
         refused(job(f"b = '\\'\n[{key}]"), "line 2", "more than 16 parts")
