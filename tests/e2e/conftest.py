@@ -20,12 +20,16 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def smollm():
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
+    # By name, since a mirror may serve the files and not their listing.
+    names = ["config.json", "generation_config.json", "model.safetensors"]
+    names += ["special_tokens_map.json", "tokenizer.json", "tokenizer_config.json"]
     try:
-        return Path(snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors"]))
+        paths = [Path(hf_hub_download(SMOLLM, name)) for name in names]
     except OSError as error:
         pytest.skip(f"cannot download {SMOLLM}: {error}")
+    return paths[0].parent
 
 
 @pytest.fixture(scope="session")
