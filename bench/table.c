@@ -95,6 +95,11 @@ bool contest_write_table(Arena *arena, const Contest *contest, Metrics metrics, 
     Cell *cells;
     TRY(ALLOC(arena, cells, (size_t)rows * (2 + MOST_PROVIDERS * METRIC_COUNT), error));
     fill_labels(cells, contest);
+    for (int i = 0; i < metrics.count && contest->provider_count == 1; i++)
+        if (metrics.list[i] >= SPEEDUP)
+            notice(contest->notices,
+                   "there is no %s column: %s is the only provider; add a --baseline",
+                   metric_names[metrics.list[i]], contest->providers[0].name);
     Cell *end = cells + rows;
     for (int provider = 0; provider < contest->provider_count; provider++) {
         Cell *first = end;

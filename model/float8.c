@@ -14,23 +14,31 @@ static const char *const torchtitan_names[WEIGHT_HEAD + 1] = {
     [WEIGHT_GATE] = "feed_forward.w1", [WEIGHT_DOWN] = "feed_forward.w2",
     [WEIGHT_UP] = "feed_forward.w3",   [WEIGHT_HEAD] = "output"};
 
-static bool is_filtered(const char *filter, const char *name, size_t name_size) {
-    for (Text part; text_next_item(&filter, &part);)
-        if (memmem(name, name_size, part.data, part.size))
-            return true;
-    return false;
+static bool entry_matches(Text entry, const ModelConfig *config, WeightKind kind, int layer) {
+    WeightSpec spec = weight_spec(config, weight_index(config, kind, layer));
+    char name[64] = "output";
+    if (kind != WEIGHT_HEAD)
+        snprintf(name, sizeof name, "layers.%d.%s", layer, torchtitan_names[kind]);
+    return memmem(name, strlen(name), entry.data, entry.size) ||
+           memmem(spec.name, strlen(spec.name) - strlen(".weight"), entry.data, entry.size);
+}
+
+bool float8_entry_matches_any(Text entry, const ModelConfig *config) {
+    for (int layer = 0; layer < config->layers; layer++)
+        for (WeightKind kind = WEIGHT_QUERY; kind <= WEIGHT_DOWN; kind++)
+            if (torchtitan_names[kind] && entry_matches(entry, config, kind, layer))
+                return true;
+    return entry_matches(entry, config, WEIGHT_HEAD, 0);
 }
 
 bool float8_converts(Float8Plan plan, const ModelConfig *config, WeightKind kind, int layer) {
     if (!plan.enabled || !torchtitan_names[kind])
         return false;
+    for (Text entry; text_next_item(&plan.filter, &entry);)
+        if (entry_matches(entry, config, kind, layer))
+            return false;
     WeightSpec spec = weight_spec(config, weight_index(config, kind, layer));
-    char name[64] = "output";
-    if (kind != WEIGHT_HEAD)
-        snprintf(name, sizeof name, "layers.%d.%s", layer, torchtitan_names[kind]);
-    return spec.rows % FLOAT8_ALIGNMENT == 0 && spec.cols % FLOAT8_ALIGNMENT == 0 &&
-           !is_filtered(plan.filter, name, strlen(name)) &&
-           !is_filtered(plan.filter, spec.name, strlen(spec.name) - strlen(".weight"));
+    return spec.rows % FLOAT8_ALIGNMENT == 0 && spec.cols % FLOAT8_ALIGNMENT == 0;
 }
 
 int float8_count_converted(Float8Plan plan, const ModelConfig *config) {

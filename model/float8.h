@@ -21,6 +21,9 @@ typedef struct {
 bool float8_converts(Float8Plan plan, const ModelConfig *config, WeightKind kind, int layer);
 int float8_count_converted(Float8Plan plan, const ModelConfig *config);
 
+// Whether one entry of a filter is part of any linear layer's name.
+bool float8_entry_matches_any(Text entry, const ModelConfig *config);
+
 // The three products of a layer.
 typedef enum { FOR_OUTPUT, FOR_INPUT_GRADIENT, FOR_WEIGHT_GRADIENT } Float8Product;
 typedef enum { OF_INPUT, OF_WEIGHT, OF_GRADIENT } Float8Operand;

@@ -55,5 +55,9 @@ bool job_start_float8(const Job *job, Float8Plan plan, Notices notices, Error *e
            "that is no multiple of 16",
            float8_recipe_names[plan.recipe], plan.on_tensor_cores ? "on tensor cores" : "emulated",
            converted, linears, filtered, linears - converted - filtered);
+    for (Text entry; text_next_item(&plan.filter, &entry);)
+        if (!float8_entry_matches_any(entry, model))
+            notice(notices, "'%.*s' in float8.filter_fqns matches no linear layer", (int)entry.size,
+                   entry.data);
     return true;
 }

@@ -68,6 +68,16 @@ def test_choosing_providers_and_inputs():
     assert "sm90" not in run("bench", "--op=matmul", shapes[0], "--precision=f32", *QUICK).stdout
 
 
+def test_one_provider_has_nothing_to_compare_with():
+    flags = ["--op=matmul", "--shape=1,2,3", "--only=scalar", *QUICK]
+    alone = run("bench", *flags, "--metrics=gbps,bitwise")
+    assert "no bitwise column: scalar is the only provider" in alone.stderr
+    assert "no gbps column" not in alone.stderr
+    paired = run("bench", *flags, "--metrics=gbps,bitwise", "--baseline=scalar_sm90")
+    assert "scalar-bitwise" in paired.stdout
+    assert "only provider" not in paired.stderr
+
+
 def test_float8_is_coarse_but_the_same_everywhere():
     flags = ["--shape", SHAPES["matmul"], "--mode=fwd_bwd", "--metrics=accuracy,bitwise"]
     row, _ = table("matmul", *flags, "--rtol=0", "--atol=4")  # the sums have deviations up to 12

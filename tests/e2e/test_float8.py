@@ -105,6 +105,13 @@ def test_torchtitans_command_line(tmp_path, shared_data):
     assert metrics(tmp_path / "v0.1.0") == metrics(tmp_path / "v0.2.0")
 
 
+def test_a_filter_entry_that_matches_nothing_is_named(tmp_path, job):
+    entries = "w2,lm_head,layers.1.self_attn,ouput,layers.2,norm"
+    log = train(tmp_path, *FLOAT8, f"--float8.filter_fqns={entries}", **job).stderr
+    unmatched = re.findall(r"'(.*)' in float8.filter_fqns matches no linear layer", log)
+    assert unmatched == ["ouput", "layers.2", "norm"]
+
+
 def test_which_layers_are_converted(tmp_path, job):
     def losses(name, *flags, says=""):
         assert says in train(tmp_path / name, *flags, **job).stderr
