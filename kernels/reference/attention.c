@@ -17,7 +17,7 @@ ReferencePage reference_page(KvPages cache, Heads heads, int sequence, int block
 void reference_norm_heads(const Kernels *k, Tensor qkv, Heads heads, const float *query_weight,
                           const float *key_weight, float epsilon) {
     float *squares = ((ReferenceWorkspace *)k->workspace)->head;
-    for (int row = 0; row < qkv.rows; row++)
+    for (int row = 0; row < qkv.rows; row++, progress_note())
         for (int head = 0; head < heads.query_count + heads.kv_count; head++) {
             const float *weight = head < heads.query_count ? query_weight : key_weight;
             float *values = tensor_at(qkv, row, head * heads.size);
@@ -41,7 +41,7 @@ static void rotate(void *out, Format format, const float *head, int size, const 
 void reference_rope_store(const Kernels *k, Tensor queries, KvPages cache, Tensor qkv, Heads heads,
                           const Row *rows, const float *rotations) {
     (void)k;
-    for (int r = 0; r < qkv.rows; r++) {
+    for (int r = 0; r < qkv.rows; r++, progress_note()) {
         const float *rotation = rotations + (size_t)rows[r].position * heads.size;
         for (int head = 0; head < heads.query_count; head++)
             rotate(tensor_at(queries, r, head * heads.size), queries.format,

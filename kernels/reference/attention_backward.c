@@ -102,7 +102,7 @@ static void fold_heads(const Kernels *k, Tensor out, Tensor pieces, int group_si
                        const Row *rows, const float *rotations) {
     (void)k;
     int half = head_size / 2;
-    for (int row = 0; row < out.rows; row++)
+    for (int row = 0; row < out.rows; row++, progress_note())
         for (int start = 0; start < out.cols; start += head_size)
             for (int i = 0; i < half; i++) {
                 float a = group_sum(pieces, row, start * group_size + i, group_size, head_size);

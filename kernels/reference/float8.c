@@ -5,7 +5,7 @@
 static void largest_magnitudes(const Kernels *k, float *largest, Tensor source, ScaleSpan span) {
     (void)k;
     memset(largest, 0, span_count(source, span) * sizeof *largest);
-    for (int row = 0; row < source.rows; row++)
+    for (int row = 0; row < source.rows; row++, progress_note())
         for (int col = 0; col < source.cols; col++) {
             float *so_far = largest + span_index(span, row, col);
             *so_far = float_of(MAX(bits_of(*so_far), magnitude_rank(get(source, row, col))));
@@ -14,7 +14,7 @@ static void largest_magnitudes(const Kernels *k, float *largest, Tensor source, 
 
 static void cast_float8(const Kernels *k, Float8Tensor out, Tensor source, bool transposed) {
     (void)k;
-    for (int row = 0; row < out.values.rows; row++)
+    for (int row = 0; row < out.values.rows; row++, progress_note())
         for (int col = 0; col < out.values.cols; col++)
             *float8_at(out.values, row, col) =
                 float8_cast_element(out.values.format, source, transposed ? col : row,

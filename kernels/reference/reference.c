@@ -77,14 +77,14 @@ static size_t matrix_bytes(Format format, int rows, int cols) {
 
 static void pack(const Kernels *k, Matrix matrix, int first_row, Tensor source) {
     (void)k;
-    for (int row = 0; row < source.rows; row++)
+    for (int row = 0; row < source.rows; row++, progress_note())
         for (int col = 0; col < source.cols; col++)
             set_operand(as_tensor(matrix), first_row + row, col, get(source, row, col));
 }
 
 static void fill_normal(const Kernels *k, Tensor out, NormalFill fill) {
     (void)k;
-    for (int row = 0; row < out.rows; row++)
+    for (int row = 0; row < out.rows; row++, progress_note())
         for (int col = 0; col < out.cols; col++) {
             uint64_t number = fill.first + (uint64_t)row * fill.stride + (uint64_t)col;
             uint32_t word = random_block(fill.source, number / 4).word[number % 4];
@@ -94,7 +94,7 @@ static void fill_normal(const Kernels *k, Tensor out, NormalFill fill) {
 
 static void embed(const Kernels *k, Tensor out, Matrix table, int first_token, const Row *rows) {
     (void)k;
-    for (int row = 0; row < out.rows; row++) {
+    for (int row = 0; row < out.rows; row++, progress_note()) {
         int index = rows[row].token - first_token;
         bool held = index >= 0 && index < table.rows;
         for (int col = 0; col < out.cols; col++)
@@ -106,7 +106,7 @@ static void add_norm(const Kernels *k, Tensor normed, Tensor sum, Tensor residua
                      const float *weight, float epsilon) {
     float *squares = ((ReferenceWorkspace *)k->workspace)->row;
     Tensor input = branch.data ? sum : residual;
-    for (int row = 0; row < normed.rows; row++) {
+    for (int row = 0; row < normed.rows; row++, progress_note()) {
         for (int col = 0; col < normed.cols; col++) {
             if (branch.data)
                 set(sum, row, col, get(residual, row, col) + get(branch, row, col));
@@ -120,22 +120,25 @@ static void add_norm(const Kernels *k, Tensor normed, Tensor sum, Tensor residua
 
 static void matmul(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
     for (int col = 0; col < out.cols; col++, progress_note())
-        for (int row = 0; row < out.rows; row++)
+        for (int row = 0; row < out.rows; row++) {
             set(out, row, col,
                 reference_dot(k->limits.dot, 0, row_of(x, row), row_of(as_tensor(weight), col),
                               x.cols));
+            if (col == 0) // first touches all of the output's pages, which can take seconds
+                progress_note();
+        }
 }
 
 static void swiglu(const Kernels *k, Tensor out, Tensor gate, Tensor up) {
     (void)k;
-    for (int row = 0; row < out.rows; row++)
+    for (int row = 0; row < out.rows; row++, progress_note())
         for (int col = 0; col < out.cols; col++)
             set_operand(out, row, col, swiglu_value(get(gate, row, col), get(up, row, col)));
 }
 
 static void select_rows(const Kernels *k, Tensor out, Tensor source, const int32_t *indices) {
     (void)k;
-    for (int row = 0; row < out.rows; row++)
+    for (int row = 0; row < out.rows; row++, progress_note())
         memcpy(tensor_at(out, row, 0), tensor_at(source, indices[row], 0), tensor_row_bytes(out));
 }
 

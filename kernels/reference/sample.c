@@ -67,7 +67,7 @@ static SampleResult sample_row(const ReferenceWorkspace *work, const float *logi
 
 void reference_sample(const Kernels *k, SampleResult *results, Tensor logits,
                       const SampleRequest *requests) {
-    for (int row = 0; row < logits.rows; row++)
+    for (int row = 0; row < logits.rows; row++, progress_note())
         results[row] =
             sample_row(k->workspace, tensor_at(logits, row, 0), logits.cols, requests[row]);
 }

@@ -7,7 +7,7 @@ static float *scratch_row(const Kernels *k) {
 
 static void pack_transposed(const Kernels *k, Matrix matrix, int first_col, Tensor source) {
     (void)k;
-    for (int row = 0; row < source.rows; row++)
+    for (int row = 0; row < source.rows; row++, progress_note())
         for (int col = 0; col < source.cols; col++)
             set_operand(as_tensor(matrix), col, first_col + row, get(source, row, col));
 }
@@ -23,7 +23,7 @@ static void weight_gradient(const Kernels *k, Tensor out, Tensor gradient, Tenso
 static void embed_backward(const Kernels *k, Tensor table, int first_token, Tensor gradient,
                            const Row *rows) {
     (void)k;
-    for (int row = 0; row < gradient.rows; row++) {
+    for (int row = 0; row < gradient.rows; row++, progress_note()) {
         int index = rows[row].token - first_token;
         for (int col = 0; col < table.cols && index >= 0 && index < table.rows; col++)
             set(table, index, col, get(table, index, col) + get(gradient, row, col));
@@ -38,7 +38,7 @@ static float sum_of_squares(const Kernels *k, Tensor source, int row) {
 
 static void norm_backward(const Kernels *k, Tensor residual, Tensor rounded, Tensor gradient,
                           Tensor input, const float *weight, float epsilon, bool overwrite) {
-    for (int row = 0; row < input.rows; row++) {
+    for (int row = 0; row < input.rows; row++, progress_note()) {
         float scale = norm_scale(sum_of_squares(k, input, row), input.cols, epsilon);
         for (int col = 0; col < input.cols; col++)
             scratch_row(k)[col] =
@@ -59,7 +59,7 @@ static void norm_backward(const Kernels *k, Tensor residual, Tensor rounded, Ten
 static void swiglu_backward(const Kernels *k, Tensor gate_gradient, Tensor up_gradient,
                             Tensor gradient, Tensor gate, Tensor up) {
     (void)k;
-    for (int row = 0; row < gate.rows; row++)
+    for (int row = 0; row < gate.rows; row++, progress_note())
         for (int col = 0; col < gate.cols; col++) {
             SwigluGradients both =
                 swiglu_gradients(get(gate, row, col), get(up, row, col), get(gradient, row, col));
@@ -71,7 +71,7 @@ static void swiglu_backward(const Kernels *k, Tensor gate_gradient, Tensor up_gr
 static void cross_entropy(const Kernels *k, float *logprobs, Tensor gradient, Tensor logits,
                           const int32_t *targets, float scale) {
     float *weights = scratch_row(k);
-    for (int row = 0; row < logits.rows; row++) {
+    for (int row = 0; row < logits.rows; row++, progress_note()) {
         float top = -INFINITY;
         bool finite = true;
         for (int id = 0; id < logits.cols; id++) {
@@ -90,20 +90,20 @@ static void cross_entropy(const Kernels *k, float *logprobs, Tensor gradient, Te
 
 static void add(const Kernels *k, Tensor out, Tensor a, Tensor b) {
     (void)k;
-    for (int row = 0; row < out.rows; row++)
+    for (int row = 0; row < out.rows; row++, progress_note())
         for (int col = 0; col < out.cols; col++)
             set(out, row, col, (a.data ? get(a, row, col) : 0) + (b.data ? get(b, row, col) : 0));
 }
 
 static void round_rows(const Kernels *k, Tensor out, Tensor source) {
     (void)k;
-    for (int row = 0; row < out.rows; row++)
+    for (int row = 0; row < out.rows; row++, progress_note())
         for (int col = 0; col < out.cols; col++)
             set_operand(out, row, col, get(source, row, col));
 }
 
 static void column_sums(const Kernels *k, float *sums, Tensor source) {
-    for (int col = 0; col < source.cols; col++) {
+    for (int col = 0; col < source.cols; col++, progress_note()) {
         for (int row = 0; row < source.rows; row++)
             scratch_row(k)[row] = get(source, row, col);
         sums[col] = reference_sum(scratch_row(k), source.rows);
@@ -111,7 +111,7 @@ static void column_sums(const Kernels *k, float *sums, Tensor source) {
 }
 
 static void row_squares(const Kernels *k, float *sums, Tensor source) {
-    for (int row = 0; row < source.rows; row++)
+    for (int row = 0; row < source.rows; row++, progress_note())
         sums[row] = sum_of_squares(k, source, row);
 }
 
@@ -124,6 +124,8 @@ static void adam(const Kernels *k, float *weights, float *means, float *mean_squ
         weights[i] = state.weight;
         means[i] = state.mean;
         mean_squares[i] = state.mean_square;
+        if (i % 4096 == 0)
+            progress_note();
     }
 }
 

@@ -17,6 +17,7 @@ from training import contents, step_folder, train, train_arguments, write_shape
 pytestmark = pytest.mark.unsanitized
 
 TIMEOUT = ["--timeout", 2]
+PATIENT = ["--timeout", 5]  # for jobs that must survive, since a busy machine pauses ranks too
 SHORT = ["generate", *EXACT, "--max-new-tokens", 2]
 SMALL_STEPS = {"training__seq_len": 2, "training__global_batch_size": 2, "checkpoint__interval": 1}
 
@@ -94,10 +95,10 @@ def test_a_fault_in_a_save_loses_nothing(env, two_steps, tmp_path, action, statu
 def test_slow_removal_is_no_stall(env, tmp_path):
     draft = tmp_path / "checkpoint/.draft"
     draft.mkdir(parents=True)
-    for number in range(20):
+    for number in range(40):
         (draft / str(number)).touch()
     slow = trapped(env, "0 remove slow")
-    train(tmp_path, *TIMEOUT, ranks=2, env=slow, training__steps=1, **SMALL_STEPS)
+    train(tmp_path, *PATIENT, ranks=2, env=slow, training__steps=1, **SMALL_STEPS)
     assert not draft.exists()
 
 
@@ -112,9 +113,9 @@ def test_an_old_checkpoint_that_cannot_be_removed_stops_nothing(env, tmp_path):
 def test_one_long_operation_is_no_stall(tmp_path):
     # The scalar rank spends seconds in the one matrix product of the MLP's gate and up.
     shape = write_shape(
-        tmp_path / "config.json", num_hidden_layers=1, hidden_size=512, intermediate_size=12_000
+        tmp_path / "config.json", num_hidden_layers=1, hidden_size=1280, intermediate_size=12_000
     )
-    job = ["score", *EXACT, "--model", f"random:{shape}", ids(range(500)), *TIMEOUT]
+    job = ["score", *EXACT, "--model", f"random:{shape}", ids(range(500)), *PATIENT]
     job += ["--prefill-chunk", 500]
     run_mixed([*job, "--isa", "scalar"], job)
 
@@ -188,7 +189,7 @@ def test_a_killed_launcher_leaves_no_rank_and_no_memory(env, tmp_path):
 
 def test_a_suspended_job_goes_on(env, tmp_path):
     trace = tmp_path / "rank-0.jsonl"
-    with started([*ENDLESS, *TIMEOUT, "--trace", tmp_path], 2, env) as job:
+    with started([*ENDLESS, *PATIENT, "--trace", tmp_path], 2, env) as job:
         assert job.stdout.read(1)
         ranks = set(processes_with(env["JOB_MARKER"])) - {job.pid}
         assert len(ranks) == 2
@@ -196,7 +197,7 @@ def test_a_suspended_job_goes_on(env, tmp_path):
         for rank in sorted(ranks):
             os.kill(rank, signal.SIGSTOP)
             time.sleep(0.3)
-        time.sleep(3)
+        time.sleep(6)
         written = trace.stat().st_size
         for rank in sorted(ranks, reverse=True):
             os.kill(rank, signal.SIGCONT)

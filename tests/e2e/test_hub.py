@@ -279,10 +279,10 @@ def test_the_lock_is_that_of_huggingface_hub(hub, env, tmp_path):
 
 
 def test_a_slow_download_shows_progress_and_is_no_stall(hub, env):
-    spoil_weights(hub, {"hold": threading.Event()}, {"seconds": 3})
-    env |= {"HF_HUB_DOWNLOAD_TIMEOUT": "3"}
-    done = run("generate", "--model", NAME, *WORK, "--timeout", 2, env=env, ranks=2)
-    for words in ["downloading model.safetensors", "nothing came for 3 s", "%) at "]:
+    spoil_weights(hub, {"hold": threading.Event()}, {"seconds": 6})
+    env |= {"HF_HUB_DOWNLOAD_TIMEOUT": "6"}
+    done = run("generate", "--model", NAME, *WORK, "--timeout", 5, env=env, ranks=2)
+    for words in ["downloading model.safetensors", "nothing came for 6 s", "%) at "]:
         assert words in done.stderr
 
 
