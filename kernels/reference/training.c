@@ -1,14 +1,16 @@
 // The backward pass, attention aside, and the optimizer.
 #include "kernels/reference/reference.h"
 
+enum { ELEMENTS_PER_NOTE = 4096 };
+
 static float *scratch_row(const Kernels *k) {
     return ((ReferenceWorkspace *)k->workspace)->row;
 }
 
 static void pack_transposed(const Kernels *k, Matrix matrix, int first_col, Tensor source) {
     (void)k;
-    for (int row = 0; row < source.rows; row++, progress_note())
-        for (int col = 0; col < source.cols; col++)
+    for (int col = 0; col < source.cols; col++, progress_note())
+        for (int row = 0; row < source.rows; row++)
             set_operand(as_tensor(matrix), col, first_col + row, get(source, row, col));
 }
 
@@ -124,7 +126,7 @@ static void adam(const Kernels *k, float *weights, float *means, float *mean_squ
         weights[i] = state.weight;
         means[i] = state.mean;
         mean_squares[i] = state.mean_square;
-        if (i % 4096 == 0)
+        if (i % ELEMENTS_PER_NOTE == 0)
             progress_note();
     }
 }

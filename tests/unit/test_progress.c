@@ -81,6 +81,13 @@ static void check_isa(Isa isa) {
     begin_watching(&watch, out);
     k.round(&k, out, in);
     end_watching(&watch);
+
+    if (isa == ISA_SCALAR) { // whose matrices alone are row-major
+        begin_watching(&watch, out);
+        k.pack_transposed(&k, (Matrix){out.data, FORMAT_F32, ROWS, COLS}, 0,
+                          tensor_dense(in.data, FORMAT_F32, COLS, ROWS));
+        end_watching(&watch);
+    }
     arena_release(&arena);
 }
 
