@@ -1,4 +1,5 @@
 // The operands that warpgroups multiply: bf16 in the sm90 arithmetic, and float8.
+#include "kernels/cuda/group_row.cuh"
 #include "kernels/cuda/group_strips.cuh"
 #include "kernels/cuda/group_tiles.cuh"
 
@@ -70,18 +71,34 @@ void multiply_bf16(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
             {k, x, Shape::ROWS}, {k, weight, Shape::COLS}});
 }
 
+// The memory takes a cycle or more for a step of each line, and a chain 20 for any width.
+template <bool GATED> void choose_for_row(const Kernels *k, Tensor out, Tensor x, Matrix weight) {
+    auto cycles = [&](int cols) {
+        return CEIL_DIV(CEIL_DIV(weight.rows, cols), workspace_of(k).multiprocessors) *
+               MAX(cols, 20);
+    };
+    if (cycles(32) <= MIN(cycles(16), cycles(48)))
+        run_in_ring<GroupRow<32, GATED>>(k, out, x, weight);
+    else if (cycles(48) <= cycles(16))
+        run_in_ring<GroupRow<48, GATED>>(k, out, x, weight);
+    else
+        run_in_ring<GroupRow<16, GATED>>(k, out, x, weight);
+}
+
 template <bool GATED>
 void choose_bf16(const Kernels *k, Tensor out, Tensor x, Matrix weight, int variant) {
+    if (x.rows == 1 && x.cols <= DEEPEST_HELD_ROW && variant == TENSOR_USUAL)
+        return choose_for_row<GATED>(k, out, x, weight);
     static const struct {
         Form form;
         void (*run)(const Kernels *, Tensor, Tensor, Matrix);
     } choices[] = {{{TENSOR_WIDE_GROUPS, 128, 256}, multiply_bf16<Wide, GATED>},
                    {{TENSOR_SQUARE_GROUPS, 128, 128}, multiply_bf16<Square, GATED>},
-                   {{TENSOR_BROAD_GROUPS, 64, 128}, run_group_strips<128, GATED>},
-                   {{TENSOR_USUAL, 64, 64}, run_group_strips<64, GATED>},
-                   {{TENSOR_USUAL, 64, 48}, run_group_strips<48, GATED>},
-                   {{TENSOR_NARROW_GROUPS, 64, 32}, run_group_strips<32, GATED>},
-                   {{TENSOR_USUAL, 64, 16}, run_group_strips<16, GATED>}};
+                   {{TENSOR_BROAD_GROUPS, 64, 128}, run_in_ring<GroupStrips<128, GATED>>},
+                   {{TENSOR_USUAL, 64, 64}, run_in_ring<GroupStrips<64, GATED>>},
+                   {{TENSOR_USUAL, 64, 48}, run_in_ring<GroupStrips<48, GATED>>},
+                   {{TENSOR_NARROW_GROUPS, 64, 32}, run_in_ring<GroupStrips<32, GATED>>},
+                   {{TENSOR_USUAL, 64, 16}, run_in_ring<GroupStrips<16, GATED>>}};
     choose(k, choices, variant, x.rows, weight.rows).run(k, out, x, weight);
 }
 

@@ -151,9 +151,15 @@ void matmul_conforms_in_every_variant(void **state) {
     check(backend, variants_scenario, (Shape){130, 260, 29, WIDE});
     check(backend, variants_scenario, (Shape){1, 4300, 3, WIDE});
     check(backend, variants_scenario, (Shape){130, 260, 1100, WIDE});
-    check_matmul(backend, 1, 9, 6500, WIDE);
-    check_matmul(backend, 1, 6000, 3, WIDE); // the widths that no variant asks for
-    check_matmul(backend, 1, 8000, 3, WIDE);
+    for (int rows = 1; rows <= 2; rows++) { // one row has a kernel of its own
+        check_matmul(backend, rows, 9, 6500, WIDE);
+        check_matmul(backend, rows, 6000, 3, WIDE); // the widths that no variant asks for
+        check_matmul(backend, rows, 8000, 3, WIDE);
+    }
+    check_matmul(backend, 1, 3, 32768, WIDE); // the deepest row that it takes, and the next
+    check_matmul(backend, 1, 3, 32769, WIDE);
+    check_matmul(backend, 1, 12500, 4229, WIDE);
+    check_matmul(backend, 1, 40000, 1100, WIDE);
     check(backend, variants_scenario, (Shape){2, 40000, 130, SPECIAL});
 }
 
@@ -167,6 +173,10 @@ void matmul_swiglu_conforms(void **state) {
         check(backend, swiglu_scenario,
               (Shape){shapes[i][0], shapes[i][1], shapes[i][2],
                       backend->exact ? (Values)(i % 4 == 3 ? SPECIAL : ORDINARY) : INTEGERS});
+    if (!uses_warpgroups(backend))
+        return;
+    check(backend, swiglu_scenario, (Shape){2, 5008, 3, ORDINARY}); // the strips of other widths
+    check(backend, swiglu_scenario, (Shape){2, 8208, 3, ORDINARY});
 }
 
 void matmul_follows(void **state) {

@@ -1,11 +1,18 @@
 // What a kernel does before its work.
 #pragma once
 
+// await_inputs does this too.
+__device__ __forceinline__ void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // A kernel may start while earlier ones still run. Each of its threads calls this before it
 // writes anything, returns, or reads anything but a packed matrix or what no kernel writes.
 __device__ __forceinline__ void await_inputs() {
+    let_next_kernel_start();
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+inline void let_next_kernel_start() {}
+
 inline void await_inputs() {
     simulator::this_thread().awaited_inputs = true;
 }
