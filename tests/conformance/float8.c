@@ -48,6 +48,21 @@ static void cast_scenario(Trial *trial, const void *context) {
     trial->k->cast_float8(trial->k, again, first.values, true);
 }
 
+// A GPU rounds with an instruction. The scale is 1, so values beyond the format's are clamped.
+static void every_value_scenario(Trial *trial, const void *context) {
+    (void)context;
+    Tensor all = host_tensor(trial, FORMAT_BF16, 256, 256, ORDINARY);
+    for (int bits = 0; bits <= UINT16_MAX; bits++)
+        *(uint16_t *)tensor_at(all, bits / 256, bits % 256) = (uint16_t)bits;
+    Tensor source = upload_aligned(trial, "source", all);
+    for (Format format = FORMAT_E4M3; format <= FORMAT_E5M2; format++) {
+        float largest = float8_largest(format);
+        Float8Tensor out = {.values = output_aligned(trial, "cast", format, 256, 256),
+                            .largest = upload_words(trial, "largest", &largest, sizeof largest)};
+        trial->k->cast_float8(trial->k, out, source, false);
+    }
+}
+
 void float8_casts_conform(void **state) {
     static const int sizes[][2] = {{0, 9},    {3, 0},    {1, 1},    {5, 33},
                                    {131, 48}, {3, 1100}, {300, 129}};
@@ -67,6 +82,8 @@ void float8_casts_conform(void **state) {
             conform(
                 *state, limits, cast_scenario, &(Shape){aligned[i][0], aligned[i][1], 0, values},
                 "aligned, %d x %d, %s values", aligned[i][0], aligned[i][1], values_names[values]);
+    if (uses_warpgroups(*state))
+        conform(*state, limits, every_value_scenario, NULL, "every bf16 value");
 }
 
 static void product_scenario(Trial *trial, const void *context) {
