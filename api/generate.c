@@ -129,7 +129,8 @@ lockstep_status lockstep_generate(lockstep_model *model, const lockstep_request 
     Call call = {
         .model = model, .workload = model->settings, .on_step = on_step, .context = context};
     bool sound = read_requests(&call, requests, count, &error);
-    return end_call(&call, run(&call, sound, (Listener){pass_on_step, &call}, &error), &error);
+    Listener listener = {pass_on_step, &call, .reads_logits = on_step != NULL};
+    return end_call(&call, run(&call, sound, listener, &error), &error);
 }
 
 lockstep_status lockstep_score(lockstep_model *model, const int32_t *ids, size_t count,

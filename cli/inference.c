@@ -160,7 +160,8 @@ static bool save_logits(void *context, int request, const float *logits, Error *
 
 bool inference_run(Inference *inference, Listener listener, Error *error) {
     LogitsSaver saver = {inference->logits_file, listener};
-    listener = (Listener){save_logits, &saver, listener.shows_tokens};
+    listener = (Listener){save_logits, &saver, listener.shows_tokens,
+                          .reads_logits = saver.file || listener.reads_logits};
     return (inference->trainer
                 ? score_trainer_run(&inference->engine, inference->trainer, listener, error)
                 : engine_run(&inference->engine, listener, error)) &&

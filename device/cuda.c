@@ -138,6 +138,20 @@ static void cuda_replay(Device *device, void *graph) {
     cuda_issued(device, cudaGraphLaunch(graph, device->stream), "starting a graph");
 }
 
+static bool open_stream(Device *device, Arena *arena, Error *error) {
+    cudaStream_t stream;
+    TRY(cuda_succeeded(device, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking),
+                       "creating a stream", error));
+    device->stream = stream;
+    return arena_own(arena, destroy_stream, stream, error);
+}
+
+static bool cuda_open_twin(Device *device, Arena *arena, Device **twin, Error *error) {
+    TRY(ALLOC(arena, *twin, 1, error));
+    **twin = *device;
+    return open_stream(*twin, arena, error);
+}
+
 // NULL if the status means something other than an absent GPU.
 static const char *why_absent(cudaError_t status) {
     int driver_version = 0;
@@ -190,16 +204,13 @@ bool device_open_cuda(Arena *arena, int index, Device **out, Error *error) {
                        .poll = cuda_poll,
                        .free_bytes = cuda_free_bytes,
                        .record = cuda_record,
-                       .replay = cuda_replay};
+                       .replay = cuda_replay,
+                       .open_twin = cuda_open_twin};
     snprintf(device->name, sizeof device->name, "GPU %d", index);
     struct cudaDeviceProp properties;
-    cudaStream_t stream;
     TRY(cuda_succeeded(device, cudaSetDevice(index), "starting", error) &&
-        cuda_succeeded(device, cudaGetDeviceProperties(&properties, index), "starting", error) &&
-        cuda_succeeded(device, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking),
-                       "creating a stream", error));
+        cuda_succeeded(device, cudaGetDeviceProperties(&properties, index), "starting", error));
     describe(device, &properties);
-    device->stream = stream;
     *out = device;
-    return arena_own(arena, destroy_stream, stream, error);
+    return open_stream(device, arena, error);
 }

@@ -40,6 +40,8 @@ struct Device {
     // error set and the device as it was. A replay repeats its arguments, and reads memory afresh.
     void *(*record)(Device *device, Arena *arena, DeviceWork work, Error *error);
     void (*replay)(Device *device, void *graph);
+    // A GPU's too. The same GPU and memory, for work that runs beside this device's.
+    bool (*open_twin)(Device *device, Arena *arena, Device **twin, Error *error);
 };
 
 bool device_open_cpu(Arena *arena, int thread_count, Device **device, Error *error);

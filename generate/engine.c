@@ -123,11 +123,10 @@ static StepRecord record_output(const Engine *engine, Output output, int row) {
     StepRecord record = {label, digest_row(engine->host_residual, row),
                          .result = engine->sample_results[row]};
     bool finite = record.result.token != NOT_FINITE;
-    if (!finite)
-        record.logits_digest = digest_row(engine->host_logits, row);
-    else if (trace || engine->runtime->world->size > 1) // or nothing would read it
-        record.logits_digest = digest_bytes(tensor_at(engine->host_logits, row, 0),
-                                            tensor_row_bytes(engine->host_logits), 0);
+    if (steps_are_compared(engine->runtime))
+        record.logits_digest = finite ? digest_bytes(tensor_at(engine->host_logits, row, 0),
+                                                     tensor_row_bytes(engine->host_logits), 0)
+                                      : digest_row(engine->host_logits, row);
     trace_digest(trace, (RecordKey){label.sequence, label.step, "residual"},
                  record.residual_digest);
     trace_digest(trace, (RecordKey){label.sequence, label.step, "logits"}, record.logits_digest);
@@ -143,13 +142,34 @@ static StepRecord record_output(const Engine *engine, Output output, int row) {
     return record;
 }
 
+static void send_logits(Engine *engine, int count, Listener listener) {
+    Device *device = engine->runtime->device;
+    bool parks = engine->parked.twin && !listener.reads_logits;
+    Tensor to = parks ? engine->parked.logits : engine->host_logits;
+    engine->parked.rows = parks ? count : 0;
+    if (to.data != engine->activations.logits.data)
+        device->copy(device, tensor_rows(to, 0, count),
+                     tensor_rows(engine->activations.logits, 0, count));
+}
+
+static bool fetch_parked_logits(Engine *engine, Error *error) {
+    ParkedLogits *parked = &engine->parked;
+    if (parked->rows == 0)
+        return true;
+    parked->twin->copy(parked->twin, tensor_rows(engine->host_logits, 0, parked->rows),
+                       tensor_rows(parked->logits, 0, parked->rows));
+    parked->rows = 0;
+    return device_finish(parked->twin, engine->runtime->world->timeout_seconds, error);
+}
+
 // Adds the accepted rows to the digests of the responses that have finished, or of the others.
-static void extend_digests(Engine *engine, bool finished) {
+static bool extend_digests(Engine *engine, bool finished, Error *error) {
     double start = clock_seconds();
     for (int row = 0; row < engine->undigested_rows; row++) {
         Output output = output_for(engine, engine->records[row].label);
         if ((output.response->finish != UNFINISHED) != finished)
             continue;
+        TRY(fetch_parked_logits(engine, error));
         digest_stream_add(output.state->logits, tensor_at(engine->host_logits, row, 0),
                           tensor_row_bytes(engine->host_logits));
         digest_stream_add(output.state->residuals, tensor_at(engine->host_residual, row, 0),
@@ -160,12 +180,14 @@ static void extend_digests(Engine *engine, bool finished) {
         output.response->residual_digest = digest_stream_take(output.state->residuals);
     }
     engine->timings.check_seconds += clock_seconds() - start;
+    return true;
 }
 
 // This can wait until the device is busy again, but not until the rows are overwritten.
-static void digest_unfinished(Engine *engine) {
-    extend_digests(engine, false);
+static bool digest_unfinished(Engine *engine, Error *error) {
+    TRY(extend_digests(engine, false, error));
     engine->undigested_rows = 0;
+    return true;
 }
 
 static bool accept_rows(Engine *engine, const RowLabel *labels, int count, Listener listener,
@@ -176,21 +198,19 @@ static bool accept_rows(Engine *engine, const RowLabel *labels, int count, Liste
     TRY(check_step(engine->runtime, engine->records, count, error));
     engine->timings.check_seconds += clock_seconds() - start;
     engine->undigested_rows = count;
-    extend_digests(engine, true);
+    TRY(extend_digests(engine, true, error));
     for (int row = 0; row < count; row++) {
         int request = engine->records[row].label.sequence;
         TRY(buffer_check(engine->responses[request].transcript.decoded, error));
-        TRY(!listener.on_step || listener.on_step(listener.context, request,
-                                                  tensor_at(engine->host_logits, row, 0), error));
+        const float *logits = listener.reads_logits ? tensor_at(engine->host_logits, row, 0) : NULL;
+        TRY(!listener.on_step || listener.on_step(listener.context, request, logits, error));
     }
     return true;
 }
 
 bool engine_accept(Engine *engine, const RowLabel *labels, int count, Listener listener,
                    Error *error) {
-    TRY(accept_rows(engine, labels, count, listener, error));
-    digest_unfinished(engine);
-    return true;
+    return accept_rows(engine, labels, count, listener, error) && digest_unfinished(engine, error);
 }
 
 // Brings the sampled outputs to the host, and accepts them.
@@ -198,14 +218,12 @@ static bool collect(Engine *engine, const Pass *pass, Range outputs, Listener li
                     Error *error) {
     Device *device = engine->runtime->device;
     int count = range_size(outputs);
-    digest_unfinished(engine);
+    TRY(digest_unfinished(engine, error));
     device_copy_bytes(device, engine->sample_results, engine->device_sample_results,
                       count * sizeof(SampleResult));
     device->copy(device, tensor_rows(engine->host_residual, 0, count),
                  tensor_rows(engine->activations.residual, outputs.begin, count));
-    if (engine->host_logits.data != engine->activations.logits.data)
-        device->copy(device, tensor_rows(engine->host_logits, 0, count),
-                     tensor_rows(engine->activations.logits, 0, count));
+    send_logits(engine, count, listener);
     return group_finish(engine->runtime->everyone, error) &&
            accept_rows(engine, pass->output_labels + outputs.begin, count, listener, error);
 }
@@ -248,7 +266,7 @@ static bool run_pass(Engine *engine, const Pass *pass, Listener listener, Error 
         if (first > 0)
             send_sample_requests(engine, pass, outputs);
         if (engine->host_logits.data == engine->activations.logits.data)
-            digest_unfinished(engine);
+            TRY(digest_unfinished(engine, error));
         TRY(issue_sampling(engine, pass, outputs, error) &&
             collect(engine, pass, outputs, listener, error));
     }

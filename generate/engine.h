@@ -14,13 +14,21 @@ typedef struct {
     int64_t passes, graph_passes;
 } Timings;
 
-// Told of each row of logits, in host memory, once the ranks have agreed on it and its response
-// has grown by it.
+// Told of each row of logits once the ranks have agreed on it and its response has grown by it.
 typedef struct {
     bool (*on_step)(void *context, int request, const float *logits, Error *error);
     void *context;
     bool shows_tokens; // so decoding needs no remarks on its progress
+    bool reads_logits; // in host memory; otherwise on_step gets NULL
 } Listener;
+
+// Where only the responses' digests read a pass's logits, those wait on the GPU, and its twin
+// brings them to the host during the next pass.
+typedef struct {
+    Device *twin; // NULL if they never wait
+    Tensor logits;
+    int rows; // that the host lacks
+} ParkedLogits;
 
 // What a slot accumulates for its sequence.
 typedef struct {
@@ -46,6 +54,7 @@ typedef struct {
     PassGraph *graph; // NULL if every pass is issued afresh
     SlotState *slot_states;
     Tensor host_logits, host_residual;
+    ParkedLogits parked;
     SampleRequest *sample_requests, *device_sample_requests;
     SampleResult *sample_results, *device_sample_results;
     StepRecord *records;

@@ -172,6 +172,15 @@ static bool open_graph(Arena *arena, Engine *engine, Error *error) {
            pass_graph_create(arena, runtime->device, runtime->notices, &engine->graph, error);
 }
 
+static bool open_parking(Arena *arena, Engine *engine, Error *error) {
+    Device *device = engine->runtime->device;
+    Tensor logits = engine->host_logits;
+    return !device->open_twin || steps_are_compared(engine->runtime) ||
+           (device->open_twin(device, arena, &engine->parked.twin, error) &&
+            device_tensor(device, arena, logits.format, logits.rows, logits.cols,
+                          &engine->parked.logits, error));
+}
+
 static bool allocate_and_load(Arena *arena, Engine *engine, Extent extent, Error *error) {
     Model *model = &engine->model;
     TRY(kv_cache_create(arena, model, model->config.layers, extent.slots, extent.pages,
@@ -184,6 +193,7 @@ static bool allocate_and_load(Arena *arena, Engine *engine, Extent extent, Error
                                     .slot_count = extent.slots};
     return scheduler_allocate(arena, &engine->scheduler, extent.rows, error) &&
            create_sampling_buffers(arena, engine, extent, error) &&
+           open_parking(arena, engine, error) &&
            probe_open(arena, engine->runtime, model, (RowSink){0}, &engine->observer, error) &&
            open_graph(arena, engine, error) && model_load(model, engine->source, error);
 }

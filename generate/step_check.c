@@ -26,6 +26,10 @@ static bool explain(World *world, StepRecord record, Error *error) {
            agree_on(world, error, what[4], "%s", finish_names[record.finish]);
 }
 
+bool steps_are_compared(const Runtime *runtime) {
+    return runtime->trace || runtime->world->size > 1;
+}
+
 bool check_step(Runtime *runtime, const StepRecord *records, int count, Error *error) {
     bool sound;
     TRY(trace_flush(runtime->trace, error) &&

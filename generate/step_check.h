@@ -13,6 +13,9 @@ typedef struct {
     int64_t finish; // a FinishReason, which with stop strings depends on the tokenizer
 } StepRecord;
 
+// Whether other ranks, or the readers of a trace, see the records.
+bool steps_are_compared(const Runtime *runtime);
+
 // Collective. Fails, naming the step and the ranks, if the ranks' records differ or if any rank's
 // logits were not finite. The traces are flushed first, for they show where it began.
 bool check_step(Runtime *runtime, const StepRecord *records, int count, Error *error);

@@ -106,6 +106,23 @@ static void scores_and_text_are_those_of_generating(void **state) {
     lockstep_free(text);
 }
 
+static int count_fitting_logits(void *count, const lockstep_step *step) {
+    double total = 0;
+    for (int32_t token = 0; token < lockstep_model_vocabulary(model); token++)
+        total += exp((double)step->logits[token] - step->logits[step->token]);
+    *(int *)count += fabs(step->logprob + log(total)) < 1e-5;
+    return 0;
+}
+
+static void a_steps_logits_are_those_behind_its_token(void **state) {
+    (void)state;
+    int count = 0;
+    lockstep_request requests[] = {story, story};
+    requests[1].sample = 1;
+    assert_ok(lockstep_generate(model, requests, 2, count_fitting_logits, &count));
+    assert_int_equal(count, 2 * TOKENS);
+}
+
 static void requests_of_a_batch_keep_their_own_settings(void **state) {
     (void)state;
     Answer alone = tell_story(), answers[5] = {0};
@@ -285,6 +302,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest stalling[] = {cmocka_unit_test(a_missing_rank_is_an_error)};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(scores_and_text_are_those_of_generating),
+        cmocka_unit_test(a_steps_logits_are_those_behind_its_token),
         cmocka_unit_test(requests_of_a_batch_keep_their_own_settings),
         cmocka_unit_test(one_rank_cancels_for_all),
         cmocka_unit_test(errors_reach_every_rank_and_spoil_nothing),
