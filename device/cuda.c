@@ -1,4 +1,4 @@
-// A GPU as a device: all work goes to one stream.
+// A GPU as a device: all of a device's work goes to its one stream.
 #include "device/cuda.h"
 
 #include "base/numbers.h"

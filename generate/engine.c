@@ -142,7 +142,7 @@ static StepRecord record_output(const Engine *engine, Output output, int row) {
     return record;
 }
 
-static void send_logits(Engine *engine, int count, Listener listener) {
+static void copy_out_logits(Engine *engine, int count, Listener listener) {
     Device *device = engine->runtime->device;
     bool parks = engine->parked.twin && !listener.reads_logits;
     Tensor to = parks ? engine->parked.logits : engine->host_logits;
@@ -223,7 +223,7 @@ static bool collect(Engine *engine, const Pass *pass, Range outputs, Listener li
                       count * sizeof(SampleResult));
     device->copy(device, tensor_rows(engine->host_residual, 0, count),
                  tensor_rows(engine->activations.residual, outputs.begin, count));
-    send_logits(engine, count, listener);
+    copy_out_logits(engine, count, listener);
     return group_finish(engine->runtime->everyone, error) &&
            accept_rows(engine, pass->output_labels + outputs.begin, count, listener, error);
 }

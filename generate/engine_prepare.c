@@ -174,7 +174,7 @@ static bool open_graph(Arena *arena, Engine *engine, Error *error) {
 
 static bool open_parking(Arena *arena, Engine *engine, Error *error) {
     Device *device = engine->runtime->device;
-    Tensor logits = engine->host_logits;
+    Tensor logits = engine->activations.logits;
     return !device->open_twin || steps_are_compared(engine->runtime) ||
            (device->open_twin(device, arena, &engine->parked.twin, error) &&
             device_tensor(device, arena, logits.format, logits.rows, logits.cols,
@@ -193,7 +193,6 @@ static bool allocate_and_load(Arena *arena, Engine *engine, Extent extent, Error
                                     .slot_count = extent.slots};
     return scheduler_allocate(arena, &engine->scheduler, extent.rows, error) &&
            create_sampling_buffers(arena, engine, extent, error) &&
-           open_parking(arena, engine, error) &&
            probe_open(arena, engine->runtime, model, (RowSink){0}, &engine->observer, error) &&
            open_graph(arena, engine, error) && model_load(model, engine->source, error);
 }
@@ -231,7 +230,8 @@ static bool load(Arena *arena, Engine *engine, Extent extent, Error *error) {
            check_room(engine, extent, model->weight_bytes, "the weights and ", &spare, error) &&
            world_settle(world,
                         model_allocate(arena, model, error) &&
-                            activations_create(arena, model, &engine->activations, error),
+                            activations_create(arena, model, &engine->activations, error) &&
+                            open_parking(arena, engine, error),
                         error) &&
            fit_cache(engine, runtime->device->allocated_bytes - earlier_bytes, &extent, error) &&
            world_settle(world, allocate_and_load(arena, engine, extent, error), error);
@@ -263,7 +263,7 @@ bool engine_prepare_for_any(Arena *arena, Engine *engine, Error *error) {
 bool engine_start(Arena *arena, Engine *engine, const Workload *workload, Error *error) {
     engine->workload = workload;
     engine->timings = (Timings){0};
-    engine->undigested_rows = 0;
+    engine->undigested_rows = engine->parked.rows = 0;
     // An earlier run may have ended in the middle of its sequences.
     for (int slot = 0; slot < engine->scheduler.slot_count; slot++) {
         digest_stream_take(engine->slot_states[slot].logits);
