@@ -30,7 +30,7 @@ unset CUDA_VISIBLE_DEVICES
 
 status=0
 "$programs/test_cuda_device" || status=1
-"$programs/test_library_graphs" || status=1
+"$programs/test_library_on_gpu" || status=1
 # The other two back ends run only the tests that show them other kernels or cases.
 printf "%s${size:+ $size}\n" cuda 'cuda-sm90 attention*' 'cuda-sm90 float8*' 'cublas pack*' \
     {cuda-sm90,cublas}' '{matmul,weight_gradient}'*' |

@@ -31,10 +31,10 @@ target_compile_options(simulated_kernels PRIVATE
   $<$<CXX_COMPILER_ID:GNU>:--param=asan-stack=0> -Wno-psabi
   -Wno-unknown-pragmas -Wno-sign-compare -Wno-shadow -Wno-sizeof-array-div)
 
-add_library(test_library_graphs OBJECT test_library_graphs.cc)
+add_library(test_library_on_gpu OBJECT test_library_on_gpu.cc)
 
 add_custom_target(simulated)
-foreach(program lockstep conformance multiply test_cuda_device test_library_graphs)
+foreach(program lockstep conformance multiply test_cuda_device test_library_on_gpu)
   add_executable(simulated_${program} $<TARGET_OBJECTS:${program}>)
   set_target_properties(simulated_${program} PROPERTIES OUTPUT_NAME ${program})
   target_link_options(simulated_${program} PRIVATE LINKER:--no-as-needed)
@@ -45,5 +45,5 @@ foreach(program lockstep conformance multiply test_cuda_device test_library_grap
 endforeach()
 target_link_libraries(simulated_conformance PRIVATE conformance_cases)
 target_link_libraries(simulated_test_cuda_device PRIVATE PkgConfig::cmocka)
-target_link_libraries(simulated_test_library_graphs PRIVATE PkgConfig::cmocka)
-target_sources(simulated_test_library_graphs PRIVATE $<TARGET_OBJECTS:lockstep_library>)
+target_link_libraries(simulated_test_library_on_gpu PRIVATE PkgConfig::cmocka)
+target_sources(simulated_test_library_on_gpu PRIVATE $<TARGET_OBJECTS:lockstep_library>)

@@ -44,7 +44,7 @@ class Pool {
     }
 
     cudaError_t release(void *address) {
-        if (cudaError_t status = finish_stream())
+        if (cudaError_t status = finish_streams())
             return status;
         auto entry = sizes.extract(static_cast<char *>(address));
         require(!entry.empty(), "only an allocation can be freed");

@@ -3,10 +3,16 @@
 #include "tests/simulator/memory.hh"
 
 #include <cstring>
+#include <list>
 #include <map>
 #include <memory>
 #include <utility>
 #include <vector>
+
+struct CUstream_st {
+    std::vector<simulator::Work> queue;
+    bool polled = false; // since the queue last ran
+};
 
 struct CUgraph_st {
     std::vector<simulator::Work> nodes;
@@ -25,8 +31,7 @@ namespace {
 
 constexpr int USUAL_SHARED_BYTES = 48 << 10, MOST_SHARED_BYTES = 227 << 10;
 
-std::vector<Work> queue;
-bool polled; // since the queue last ran
+std::list<CUstream_st> streams; // oldest first
 std::unique_ptr<CUgraph_st> capture;
 std::map<const void *, size_t> shared_limits;
 
@@ -41,6 +46,24 @@ struct Copy {
     }
 };
 
+// Older streams run too, as if they had raced ahead; newer ones lag.
+cudaError_t finish_up_to(cudaStream_t last) {
+    if (capture)
+        return refuse_in_capture();
+    for (CUstream_st &stream : streams) {
+        if (!stream.queue.empty()) {
+            stream.polled = false;
+            open_device_memory(true);
+            for (const Work &work : std::exchange(stream.queue, {}))
+                work();
+            open_device_memory(false);
+        }
+        if (&stream == last)
+            break;
+    }
+    return cudaSuccess;
+}
+
 // Pageable memory is read or written before the call returns.
 cudaError_t start_copy(cudaStream_t stream, Copy copy) {
     if (!copy.to || !copy.from || copy.width > std::min(copy.to_pitch, copy.from_pitch))
@@ -51,7 +74,7 @@ cudaError_t start_copy(cudaStream_t stream, Copy copy) {
         return status;
     if (!is_on_device(copy.to)) {
         enqueue(stream, copy);
-        return finish_stream();
+        return finish_up_to(stream);
     }
     std::vector<char> staged(copy.rows * copy.width);
     Copy{staged.data(), copy.from, copy.width, copy.from_pitch, copy.width, copy.rows}();
@@ -63,9 +86,8 @@ cudaError_t start_copy(cudaStream_t stream, Copy copy) {
 } // namespace
 
 cudaError_t enqueue(cudaStream_t stream, Work work) {
-    require(stream == reinterpret_cast<cudaStream_t>(&queue),
-            "work must go to the device's stream");
-    (capture ? capture->nodes : queue).push_back(std::move(work));
+    require(stream != nullptr, "work must go to the device's stream");
+    (capture ? capture->nodes : stream->queue).push_back(std::move(work));
     return cudaSuccess;
 }
 
@@ -80,15 +102,8 @@ cudaError_t launch(const cudaLaunchConfig_t &config, const void *function, Work 
     return enqueue(config.stream, [grid = std::move(grid)] { run_grid(grid); });
 }
 
-cudaError_t finish_stream() {
-    if (capture || queue.empty())
-        return refuse_in_capture();
-    polled = false;
-    open_device_memory(true);
-    for (const Work &work : std::exchange(queue, {}))
-        work();
-    open_device_memory(false);
-    return cudaSuccess;
+cudaError_t finish_streams() {
+    return finish_up_to(nullptr);
 }
 
 cudaError_t refuse_in_capture() {
@@ -103,18 +118,18 @@ cudaError_t refuse_in_capture() {
 using namespace simulator;
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) {
-    *stream = reinterpret_cast<cudaStream_t>(&queue);
+    *stream = &streams.emplace_back();
     return cudaSuccess;
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t) {
-    return finish_stream();
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    return finish_up_to(stream);
 }
 
-cudaError_t cudaStreamQuery(cudaStream_t) {
-    if (!capture && !queue.empty() && !std::exchange(polled, true))
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    if (!capture && !stream->queue.empty() && !std::exchange(stream->polled, true))
         return cudaErrorNotReady;
-    return finish_stream();
+    return finish_up_to(stream);
 }
 
 cudaError_t cudaFuncSetAttribute(const void *function, cudaFuncAttribute attribute, int value) {
