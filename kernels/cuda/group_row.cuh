@@ -10,6 +10,10 @@ template <int COLS, bool GATED> struct GroupRow : WeightRing<COLS, GATED> {
     using Base = WeightRing<COLS, GATED>;
     using Base::places, Base::stage_count;
     static constexpr int STAGE_TERMS = Base::BLOCKS * DOT_BLOCK;
+    // More would only lengthen the memory's queues, in which the small kernels wait too.
+    static constexpr int MOST_STAGES_UNDER_WAY = (64 << 10) / Base::WEIGHT_BYTES;
+    static_assert(MOST_STAGES_UNDER_WAY * Base::WEIGHT_BYTES <
+                  Base::SPACE_BYTES - 2 * DEEPEST_HELD_ROW);
 
     const Piece *x;
     int depth;
@@ -25,10 +29,18 @@ template <int COLS, bool GATED> struct GroupRow : WeightRing<COLS, GATED> {
 
     __device__ void copy() const {
         let_next_kernel_start();
-        Place place;
+        Place place, oldest;
+        int under_way = 0;
         for (int index = blockIdx.x; index < this->tile_count(); index += gridDim.x)
-            for (int stage = 0; stage < stage_count; stage++, place.advance(places))
+            for (int stage = 0; stage < stage_count; stage++, place.advance(places)) {
+                if (under_way < MOST_STAGES_UNDER_WAY) {
+                    under_way++;
+                } else {
+                    Base::ring().await(oldest);
+                    oldest.advance(places);
+                }
                 this->request_weights(place, index * Base::Outputs::COLS, stage);
+            }
         await_inputs();
     }
 
