@@ -86,7 +86,8 @@ cudaError_t start_copy(cudaStream_t stream, Copy copy) {
 } // namespace
 
 cudaError_t enqueue(cudaStream_t stream, Work work) {
-    require(stream != nullptr, "work must go to the device's stream");
+    if (!stream) // work must go to a device's stream
+        return cudaErrorInvalidResourceHandle;
     (capture ? capture->nodes : stream->queue).push_back(std::move(work));
     return cudaSuccess;
 }
