@@ -17,12 +17,13 @@ struct Model {
     lockstep_job *job;
     lockstep_model *model;
 
-    Model(const char *device, uint64_t flags) {
+    // Without an arithmetic, it runs in fast mode.
+    Model(const char *device, const char *arithmetic, uint64_t flags) {
         const uint64_t seed = 1;
         lockstep_determinism exact{};
         exact.size = sizeof exact;
         exact.seed = &seed;
-        exact.arithmetic = "ieee";
+        exact.arithmetic = arithmetic;
         lockstep_model_options options{};
         options.size = sizeof options;
         options.device = device;
@@ -50,7 +51,7 @@ struct Model {
 
 int graphs_in_eight_tokens(uint64_t flags) {
     int before = simulator::graph_launches;
-    Model("cuda", flags).generate(8, nullptr, nullptr);
+    Model("cuda", nullptr, flags).generate(8, nullptr, nullptr);
     return simulator::graph_launches - before;
 }
 
@@ -69,7 +70,7 @@ int keep_first_logit(void *logits, const lockstep_step *step) {
 }
 
 std::vector<float> first_logits_after_a_call_without_callback(const char *device) {
-    Model model(device, 0);
+    Model model(device, "ieee", 0);
     std::vector<float> logits;
     model.generate(2, nullptr, nullptr);
     model.generate(3, keep_first_logit, &logits);
