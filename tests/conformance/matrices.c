@@ -158,8 +158,8 @@ void matmul_conforms_in_every_variant(void **state) {
     }
     check_matmul(backend, 1, 3, 32768, WIDE); // the deepest row that it takes, and the next
     check_matmul(backend, 1, 3, 32769, WIDE);
-    check_matmul(backend, 1, 4300, 200,
-                 WIDE); // several stages, and then tiles, at widths 48 and 32
+    // Several stages, and then several tiles, at its widths of 48 and 32.
+    check_matmul(backend, 1, 4300, 200, WIDE);
     check_matmul(backend, 1, 18000, 1100, WIDE);
     check_matmul(backend, 1, 12500, 4229, WIDE);
     check(backend, variants_scenario, (Shape){2, 40000, 130, SPECIAL});
